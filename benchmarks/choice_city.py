@@ -18,8 +18,8 @@ from common import DATA, clock, print_table, run_command
 from viatrace import road
 from viatrace.arrays import run_of
 from viatrace.road.choice import hold_out
-from viatrace.road.choice.preferences import draw_routes
 from viatrace.road.network import build_network
+from viatrace.road.simulation.preferences import draw_routes
 from viatrace.road.traces.demand import congested_speeds, draw_departures
 
 sys.path.append(str(Path(__file__).resolve().parents[1]))

@@ -15,8 +15,8 @@ from common import print_table
 from viatrace import road
 from viatrace.road.choice import hold_out
 from viatrace.road.choice.metrics import r_squared
-from viatrace.road.choice.preferences import draw_routes
 from viatrace.road.network import build_network
+from viatrace.road.simulation.preferences import draw_routes
 
 PLANTED = {"time_min": -3.0, "delay_min": -4.5, "links": -0.4, "left_turn": -0.9, "u_turn": -5.0}
 BRIDGE = "Market Bridge"

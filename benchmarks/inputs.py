@@ -17,7 +17,7 @@ import polars as pl
 from common import DATA, clock, print_table
 
 from viatrace.io.tables import Column, Schema, read_batches
-from viatrace.road.matching.roads import prepare
+from viatrace.road.matching.hmm.roads import prepare
 from viatrace.road.network import read_network
 from viatrace.settings import Settings
 

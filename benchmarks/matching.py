@@ -14,8 +14,8 @@ from common import DATA, clock, print_table
 
 from viatrace import road
 from viatrace.road.matching.compare import score_trips
+from viatrace.road.matching.hmm.roads import prepare
 from viatrace.road.matching.metrics import score_routes
-from viatrace.road.matching.roads import prepare
 
 # Per set: the true noise; fastmm's candidates, radius, gps_error and reverse_tolerance, tuned on
 # 30 other trips; and the mismatch of fastmm 0.3.2 or Valhalla 3.9.1 so tuned, whichever is lower.

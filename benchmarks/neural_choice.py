@@ -14,7 +14,7 @@ from common import DATA, clock, print_table
 
 from viatrace.road import learn, read_network, score
 from viatrace.road.choice.inputs.observed import read_routes
-from viatrace.road.choice.turns import penalised_routes
+from viatrace.road.routing.shortest import penalised_routes
 from viatrace.settings import Settings
 
 FOLDER = DATA / "shanghai"

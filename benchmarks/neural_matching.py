@@ -13,7 +13,7 @@ import polars as pl
 from common import DATA, clock, print_table, run_command
 
 from viatrace.road import Fleet, compare_matchers, match, read_network, simulate
-from viatrace.road.matching.neural.design import Design, Plan, Training
+from viatrace.road.matching.neural.design import Design, Plan, Schedule
 from viatrace.road.matching.neural.fitting import new_model
 from viatrace.road.matching.neural.folder import TrainedMatcher
 from viatrace.road.matching.neural.training import train
@@ -52,10 +52,10 @@ def network(city):
     return read_network(CITIES[city])
 
 
-def trained(models, city, name, epochs=Training.epochs):
-    folder = models / city / (name if epochs == Training.epochs else f"{name}-{epochs}")
+def trained(models, city, name, epochs=Schedule.epochs):
+    folder = models / city / (name if epochs == Schedule.epochs else f"{name}-{epochs}")
     if not (folder / "summary.json").exists():
-        plan = Plan(((DESIGNS[name], Training(epochs=epochs)),))
+        plan = Plan(((DESIGNS[name], Schedule(epochs=epochs)),))
         train(network(city), plan, Settings(workdir=models / "work"), None).save(folder)
     return folder
 

@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
-from viatrace.io.formats import FORMATS, scan_table, write_table
+from viatrace.io.results.formats import FORMATS, scan_table, write_table
 from viatrace.io.tables import Column, Schema, read_table
 from viatrace.io.tables.values import guard_formulas, unguard_formulas
 from viatrace.settings import Settings

@@ -7,8 +7,8 @@ import polars as pl
 import pytest
 
 from viatrace.errors import InputError
-from viatrace.io.formats import FORMATS
 from viatrace.io.results import Result
+from viatrace.io.results.formats import FORMATS
 
 
 class Model(Result):

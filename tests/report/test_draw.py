@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from viatrace.report.draw import charts
-from viatrace.report.draw.figure import Figure, Table, View
+from viatrace.report.draw.figure import DataTable, Figure, View
 from viatrace.report.draw.packing import pack
 from viatrace.report.draw.palette import BLUES, even_edges, graded, round_edges
 
@@ -49,6 +49,6 @@ def test_views_share_their_packed_columns():
 
 def test_table_cells_are_formatted_and_blanks_stay_blank():
     frame = pl.DataFrame({"Change": [-1234.5, -0.01, float("nan")]})
-    cells = [row[0] for row in Table(frame, {"Change": "+,.1f"}, "Change").rows()]
+    cells = [row[0] for row in DataTable(frame, {"Change": "+,.1f"}, "Change").rows()]
     assert [cell.text for cell in cells] == ["−1,234.5", "+0.0", ""]
     assert cells[0].bar == 1

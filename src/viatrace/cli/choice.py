@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Argument, Option
 
+from viatrace import road
 from viatrace.cli.common import Network, command
-from viatrace.road import choice
 from viatrace.road.choice.models import MODELS
 
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ def learn(
     **options: Any,
 ) -> "Result":
     """Learn how drivers choose their routes."""
-    return choice.learn(
+    return road.learn(
         routes,
         network,
         model=model,
@@ -82,7 +82,7 @@ def predict(
     **options: Any,
 ) -> "Result":
     """Predict routes and link flows, as things are or in a scenario."""
-    return choice.predict(
+    return road.predict(
         model,
         trips,
         zones=zones,
@@ -105,13 +105,13 @@ def score(
     **options: Any,
 ) -> "Result":
     """Test a model on routes that it has not seen, beside the shortest path."""
-    return choice.score(model, routes, network=network, traffic=traffic, pois=pois, **options)
+    return road.score(model, routes, network=network, traffic=traffic, pois=pois, **options)
 
 
 @command(app)
 def explain(model: Model, routes: Routes, **options: Any) -> "Result":
     """Say what drives the choice: SHAP values, trade-offs and attention."""
-    return choice.explain(model, routes, **options)
+    return road.explain(model, routes, **options)
 
 
 @command(app, "compare-models")
@@ -138,7 +138,7 @@ def compare_models(
     **options: Any,
 ) -> "Result":
     """Learn several models from the same routes, and test them on the same others."""
-    return choice.compare_models(
+    return road.compare_models(
         routes,
         network,
         test=test,

@@ -106,8 +106,8 @@ def _run(
     ] = False,
 ) -> None:
     from viatrace.cli.console import print_summary, progress_bars
-    from viatrace.io.folders import WORKDIR, check_output, disk_errors
-    from viatrace.io.formats import FORMATS
+    from viatrace.io.results.folders import WORKDIR, check_output, disk_errors
+    from viatrace.io.results.formats import FORMATS
 
     require_choice("--format", format, FORMATS)
     check_output(output)

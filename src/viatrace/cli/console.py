@@ -9,7 +9,7 @@ import typer
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
-from viatrace.io.folders import read_summary
+from viatrace.io.results.folders import read_summary
 from viatrace.progress import shown_by
 
 

@@ -11,8 +11,8 @@ from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 
-from viatrace import __version__
 from viatrace.settings import Settings
+from viatrace.version import __version__
 
 
 class Scratch:
@@ -22,12 +22,10 @@ class Scratch:
     folder is temporary. Input from memory has no `files`, and never resumes.
     """
 
-    def __init__(
-        self, job: str, files: Sequence[Path], settings: Settings, *recipe: object
-    ) -> None:
+    def __init__(self, job: str, files: Sequence[Path], settings: Settings, *key: object) -> None:
         self._job, self._workdir, self._lasting = job, settings.workdir, None
         if settings.workdir is not None and files:
-            name = f"{job}-{_fingerprint(files, settings, recipe)}"
+            name = f"{job}-{_fingerprint(files, settings, key)}"
             self._lasting = Path(settings.workdir, name).resolve()
 
     @cached_property
@@ -61,7 +59,7 @@ def whole(path: Path) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
 
 
-def _fingerprint(files: Sequence[Path], settings: Settings, recipe: object) -> str:
+def _fingerprint(files: Sequence[Path], settings: Settings, key: object) -> str:
     stamps = [(f.resolve(), f.stat().st_size, f.stat().st_mtime_ns) for f in map(Path, files)]
-    text = json.dumps([__version__, stamps, settings.recorded(), recipe], default=str)
+    text = json.dumps([__version__, stamps, settings.recorded(), key], default=str)
     return hashlib.sha256(text.encode()).hexdigest()[:16]

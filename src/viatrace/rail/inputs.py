@@ -6,7 +6,7 @@ from pathlib import Path
 
 import polars as pl
 
-from viatrace.io.folders import SUMMARY, read_summary
+from viatrace.io.results.folders import SUMMARY, read_summary
 from viatrace.io.tables import Schema, Source, open_archive
 
 STATION_NAMES = ["station_id", "station_name", "stop_id", "stop", "stop_name"]

@@ -7,7 +7,7 @@ import polars as pl
 
 from viatrace.io.results import Result
 from viatrace.report import privacy
-from viatrace.report.draw.figure import Figure, Table
+from viatrace.report.draw.figure import DataTable, Figure
 from viatrace.report.draw.page import Chapter, Section, Tile
 from viatrace.report.source import ResultSource, attempt, load, require
 
@@ -82,7 +82,7 @@ def tally(source: ResultSource) -> Figure:
     return Figure(
         "What was used, and what was dropped",
         "Every row of each input is counted once.",
-        table=Table(frame, {"Share": ".1%"}, "Share"),
+        table=DataTable(frame, {"Share": ".1%"}, "Share"),
     )
 
 
@@ -106,7 +106,7 @@ def settings(source: ResultSource, *, identify: bool = False) -> Figure:
     require(rows, "settings")
     frame = pl.DataFrame(rows, ["Setting", "Value"], orient="row")
     return Figure(
-        "Settings", "summary.json has these and all that was estimated.", table=Table(frame)
+        "Settings", "summary.json has these and all that was estimated.", table=DataTable(frame)
     )
 
 

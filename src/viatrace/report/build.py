@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from viatrace.io.folders import add_file
 from viatrace.io.results import REPORT, Result
+from viatrace.io.results.folders import add_file
 from viatrace.report import privacy
 from viatrace.report.account import chapter
 from viatrace.report.draw.page import Chapter, Section, render_page

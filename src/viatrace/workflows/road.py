@@ -10,15 +10,16 @@ from viatrace import report
 from viatrace.errors import InputError
 from viatrace.io.results import Result, table
 from viatrace.io.tables import Source
-from viatrace.road.choice import TooFewRoutesError, explain, learn, predict, score
+from viatrace.road.assignment.prediction import predict
+from viatrace.road.choice import TooFewRoutesError, explain, learn, score
 from viatrace.road.choice.inputs.observed import read_routes
 from viatrace.road.choice.inputs.pois import read_pois
-from viatrace.road.choice.inputs.traffic import read_traffic
 from viatrace.road.choice.learning import learn_and_test
 from viatrace.road.choice.models import model_class
 from viatrace.road.matching.match import Match, match
 from viatrace.road.network import Network, read_network
 from viatrace.road.network.contraflow import mended_like
+from viatrace.road.times.traffic import read_traffic
 from viatrace.settings import Options, Settings
 
 

@@ -7,9 +7,9 @@ import polars as pl
 import shapely
 
 from viatrace.arrays import run_of, starts_of
-from viatrace.road.choice.preferences import draw_routes
-from viatrace.road.choice.routes import NO_HOUR, Routes, Trips
 from viatrace.road.network import Projection, build_network
+from viatrace.road.routing.routes import NO_HOUR, Routes, Trips
+from viatrace.road.simulation.preferences import draw_routes
 
 PLANTED = {"time_min": -4.0, "links": -0.6, "left_turn": -0.9, "u_turn": -4.0}
 WUXI = Projection(120.3, 31.57)

@@ -9,9 +9,11 @@ from hypothesis import strategies as st
 from scipy.sparse.csgraph import shortest_path
 
 from tests.road.choice.builders import trips_of
+from viatrace.road.choice.exact.factors import DivergenceError
 from viatrace.road.choice.exact.pattern import find_pattern
-from viatrace.road.choice.exact.solution import DivergenceError, Solution, link_values, plan_batch
-from viatrace.road.choice.turns import can_arrive, make_turns, penalised_routes
+from viatrace.road.choice.exact.solution import Solution, link_values, plan_batch
+from viatrace.road.network.turns import make_turns
+from viatrace.road.routing.shortest import can_arrive, penalised_routes
 
 seeds = st.integers(0, 10_000)
 
@@ -39,7 +41,7 @@ def dense_sums(turns, utility, destination):
 
 def route_utilities(turns, utility, routes):
     route = np.repeat(np.arange(len(routes)), routes.sizes - 1)
-    made = turns.along(routes)
+    made = routes.turns_made(turns)
     assert (made >= 0).all()
     return np.bincount(route, utility[made], len(routes))
 

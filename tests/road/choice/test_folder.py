@@ -6,7 +6,8 @@ import pytest
 from tests.road.choice.builders import ends_of
 from viatrace import InputError
 from viatrace.io.results import Result
-from viatrace.road.choice import load_model, predict
+from viatrace.road.assignment.prediction import predict
+from viatrace.road.choice import load_model
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,8 @@ from tests.road.choice.builders import (
     trips_of,
 )
 from viatrace import InputError
-from viatrace.road.choice import TooFewRoutesError, explain, learn, predict, score
+from viatrace.road.assignment.prediction import predict
+from viatrace.road.choice import TooFewRoutesError, explain, learn, score
 from viatrace.road.choice.inputs.observed import read_routes
 from viatrace.road.choice.models.choice_sets import generate_sets
 from viatrace.road.choice.models.effects import design_effects

@@ -24,8 +24,9 @@ from tests.road.matching.builders import (
 from viatrace import InputError
 from viatrace import road as viaroad
 from viatrace.io.coordinates import from_wgs84
-from viatrace.road.matching import gather, partition
+from viatrace.road.matching import partition
 from viatrace.road.matching.compare import score_trips
+from viatrace.road.matching.output import gather
 from viatrace.road.traces import clean, partitions
 
 ROUTE = (50, 0), (300, 0), (300, 200), (450, 200)
@@ -250,7 +251,7 @@ def test_densely_sampled_trips_teach_the_sparse_ones_their_way(monkeypatch):
 
     assert middle_of_sparse_trips() == {"short"}
     assert middle_of_sparse_trips(fleet=True) == {"liked"}
-    monkeypatch.setattr("viatrace.road.matching.fleet.LEAST_TRIPS", 50)
+    monkeypatch.setattr("viatrace.road.matching.calibration.fleet.LEAST_TRIPS", 50)
     assert middle_of_sparse_trips() == {"liked"}
     assert middle_of_sparse_trips(fleet=False) == {"short"}
 

@@ -12,10 +12,10 @@ from scipy.sparse.csgraph import dijkstra
 
 from tests.road.matching.builders import PLANE, grid, match, pieces, trace
 from viatrace import road
-from viatrace.road.matching import roads as layout
-from viatrace.road.matching.anchors import ANCHOR
-from viatrace.road.matching.candidates import find_candidates
-from viatrace.road.matching.prices import PRICES
+from viatrace.road.matching.hmm import roads as layout
+from viatrace.road.matching.hmm.anchors import ANCHOR
+from viatrace.road.matching.hmm.candidates import find_candidates
+from viatrace.road.matching.hmm.costs import COSTS
 
 
 @pytest.fixture(scope="module")
@@ -30,7 +30,7 @@ def test_candidates_are_exactly_the_links_in_reach(city, cells, monkeypatch):
     anchors = np.zeros(60, ANCHOR)
     anchors["x"], anchors["y"] = rng.uniform(-2600, 2600, (2, 60))
     anchors["reach_m"] = rng.uniform(10, 250, 60)
-    start, found = find_candidates(layout.lay_out(city, PRICES), anchors)
+    start, found = find_candidates(layout.lay_out(city, COSTS), anchors)
     link = np.repeat(np.arange(len(city)), np.diff(shapes.start))
     lines = shapely.linestrings(shapes.x, shapes.y, indices=link)
     for anchor, low, high in zip(anchors, start[:-1], start[1:], strict=True):
@@ -54,7 +54,10 @@ def test_the_route_between_far_apart_fixes_is_the_cheapest(stops):
     roads, graph = layout.prepare(network), network.graph
     link_cost = roads.links["rate"] * roads.links["length_m"]
     costs = csr_array(
-        (roads.turns["cost"] + link_cost[graph.turn_to], (graph.turn_from, graph.turn_to))
+        (
+            roads.turns["cost"] + link_cost[graph.turns.target],
+            (graph.turns.source, graph.turns.target),
+        )
     )
     costs.resize(len(network), len(network))
     least = sum(dijkstra(costs, indices=a)[b] for a, b in itertools.pairwise(stops))

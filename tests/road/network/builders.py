@@ -60,7 +60,7 @@ def ids(network):
 def turns(network):
     """Every pair of link ids that connects."""
     link_ids, graph = network.links["link_id"], network.graph
-    return set(zip(link_ids[graph.turn_from], link_ids[graph.turn_to], strict=True))
+    return set(zip(link_ids[graph.turns.source], link_ids[graph.turns.target], strict=True))
 
 
 def bans(network):

@@ -13,8 +13,8 @@ from polars.testing import assert_frame_equal
 
 from tests.road.network.builders import bans, ids, line, link_table, turns
 from viatrace.errors import InputError
-from viatrace.io.formats import FORMATS
 from viatrace.io.results import Result
+from viatrace.io.results.formats import FORMATS
 from viatrace.road.network import build_network, read_network
 from viatrace.road.network.junctions import components
 

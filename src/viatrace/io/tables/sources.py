@@ -9,7 +9,7 @@ from typing import Any, TypeAlias, TypeGuard
 import polars as pl
 
 from viatrace.errors import InputError
-from viatrace.io.folders import is_result
+from viatrace.io.results.folders import is_result
 from viatrace.io.tables import parts
 from viatrace.io.tables.columns import Vocabulary
 from viatrace.io.tables.text import File, TextPart

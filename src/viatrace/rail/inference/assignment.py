@@ -54,7 +54,7 @@ def no_itineraries(journeys: int) -> Itineraries:
     )
 
 
-class Assignment(NamedTuple):
+class BlockAssignment(NamedTuple):
     """One block's itineraries, and its expected, weighted riders."""
 
     itineraries: Itineraries
@@ -66,11 +66,11 @@ class Assignment(NamedTuple):
 class Assigner(Protocol):
     """A fitted method. It is sent to every worker, so it holds arrays and nothing else."""
 
-    def assign(self, taps: Taps, seed: int) -> Assignment: ...
+    def assign(self, taps: Taps, seed: int) -> BlockAssignment: ...
 
 
 @dataclass(frozen=True, eq=False)
-class Fitted:
+class FittedMethod:
     assigner: Assigner
     tables: dict[str, pl.DataFrame]
     """Any of `walks`, `convergence` and `egress`."""
@@ -82,7 +82,7 @@ class Fitted:
     findings: list[str] = field(default_factory=list)
 
 
-Method = Callable[[Problem], Fitted]
+Method = Callable[[Problem], FittedMethod]
 
 
 def busiest_exits(problem: Problem) -> Ints:

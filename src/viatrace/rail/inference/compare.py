@@ -24,7 +24,7 @@ from viatrace.settings import Options, Settings
 RESIDUAL_QUANTILES = (np.arange(200) + 0.5) / 200
 
 
-class Comparison(Result):
+class MethodComparison(Result):
     """Each method's scores. docs/rail.md lists the columns."""
 
     scores = table()
@@ -42,7 +42,7 @@ def compare(
     stations: Source | None = None,
     date: date | str | None = None,
     **options: Unpack[Options],
-) -> Comparison:
+) -> MethodComparison:
     """Fit each method to all the taps, and score it on the journeys whose legs are in `truth`."""
     methods = [methods] if isinstance(methods, str) else methods or list(METHODS)
     for method in methods:
@@ -82,7 +82,7 @@ def compare(
             ),
         ],
     }
-    return Comparison(summary, found)
+    return MethodComparison(summary, found)
 
 
 def _describe(scores: dict[str, Any]) -> str:

@@ -4,8 +4,8 @@ from typing import Any
 
 import polars as pl
 
+from viatrace.io.results.tally import describe_tally
 from viatrace.io.tables.zones import SERVICE_DAY_START_S
-from viatrace.io.tally import describe_tally
 from viatrace.rail.inference.problem import Problem
 from viatrace.rail.names import describe_unknown, describe_variants
 

@@ -15,7 +15,7 @@ from viatrace.rail.inference.assignment import (
     FLOWS,
     STATUSES,
     Assigner,
-    Fitted,
+    FittedMethod,
     Itineraries,
 )
 from viatrace.rail.inference.problem import Problem
@@ -35,7 +35,7 @@ class Assigned(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class _Job:
+class _BlockJob:
     assigner: Assigner
     timetable: Timetable
     arrival_s: Floats
@@ -46,13 +46,13 @@ class _Job:
     seed: int
 
 
-def assign_all(problem: Problem, fitted: Fitted, method: str) -> Assigned:
+def assign_all(problem: Problem, fitted: FittedMethod, method: str) -> Assigned:
     """Apply a fitted method to each block that an earlier, interrupted run has not finished."""
     timetable, routes = problem.timetable, problem.routes
     service = retimed(timetable.service, fitted.shift_s)
     folder = problem.scratch.path / method
     folder.mkdir(exist_ok=True)
-    job = _Job(
+    job = _BlockJob(
         fitted.assigner,
         timetable,
         service.arrival_s,
@@ -76,7 +76,7 @@ def assign_all(problem: Problem, fitted: Fitted, method: str) -> Assigned:
     return Assigned(*tables, flows, riders)  # type: ignore[call-arg,arg-type]
 
 
-def _assign_block(job: _Job, task: tuple[int, Path]) -> Path:
+def _assign_block(job: _BlockJob, task: tuple[int, Path]) -> Path:
     number, block = task
     done = job.folder / block.stem
     if done.is_dir():
@@ -101,7 +101,7 @@ def _assign_block(job: _Job, task: tuple[int, Path]) -> Path:
 
 
 def _tables(
-    job: _Job, block: pl.DataFrame, found: Itineraries
+    job: _BlockJob, block: pl.DataFrame, found: Itineraries
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
     gate_s = pl.lit(pl.Series(job.gate_s))
     block = block.with_row_index("place").with_columns(

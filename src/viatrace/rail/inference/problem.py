@@ -9,10 +9,10 @@ import numpy as np
 import polars as pl
 
 from viatrace.errors import InputError
+from viatrace.io.results.tally import describe_tally
 from viatrace.io.scratch import Scratch
 from viatrace.io.tables import Source, files_on_disk
 from viatrace.io.tables.sources import is_path
-from viatrace.io.tally import describe_tally
 from viatrace.rail.taps.actions import Actions
 from viatrace.rail.taps.blocks import Journeys, make_blocks
 from viatrace.rail.taps.days import Days, split_by_day
@@ -21,7 +21,7 @@ from viatrace.rail.times import day_number, day_origin, describe_days, service_d
 from viatrace.rail.timetable.arrays import Timetable
 from viatrace.rail.timetable.capacity import capacity_record, with_capacity
 from viatrace.rail.timetable.read import open_trains
-from viatrace.rail.timetable.routes import Routes, find_routes
+from viatrace.rail.timetable.routes import RouteSet, find_routes
 from viatrace.rail.timetable.source import Trains
 from viatrace.settings import Settings
 
@@ -29,7 +29,7 @@ from viatrace.settings import Settings
 @dataclass(frozen=True, eq=False)
 class Problem:
     timetable: Timetable
-    routes: Routes
+    routes: RouteSet
     journeys: Journeys
     days: Days
     dated: bool

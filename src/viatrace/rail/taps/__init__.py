@@ -1,1 +1,1 @@
-"""Gate taps: reading, pairing, partitioning by day, and the simulator."""
+"""Gate taps: reading, pairing, and partitioning by day."""

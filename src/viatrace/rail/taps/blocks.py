@@ -11,8 +11,8 @@ import polars as pl
 
 from viatrace.arrays import Floats, Ints
 from viatrace.errors import InputError
+from viatrace.io.results.tally import describe_tally
 from viatrace.io.scratch import whole
-from viatrace.io.tally import describe_tally
 from viatrace.progress import track
 from viatrace.rail.names import Matches, describe_unknown, match_names
 from viatrace.rail.taps.days import Days

@@ -5,9 +5,9 @@ from typing import Unpack
 import polars as pl
 
 from viatrace.io.results import Result, table
+from viatrace.io.results.tally import describe_tally
 from viatrace.io.scratch import Scratch
 from viatrace.io.tables import Source, files_on_disk, pick_schema
-from viatrace.io.tally import describe_tally
 from viatrace.rail.names import describe_variants
 from viatrace.rail.taps.actions import Actions, Values
 from viatrace.rail.taps.days import split_by_day

@@ -34,7 +34,7 @@ class Rides(NamedTuple):
     calls: Ints  # how many calls on that train
 
 
-class Walks(NamedTuple):
+class WalkLinks(NamedTuple):
     """Walks from a station or a track to tracks, and their cost in seconds of riding."""
 
     start: Ints
@@ -105,7 +105,7 @@ def _usual_times(timetable: Timetable) -> Floats:
     return hops.select(pl.when("first").then(0.0).otherwise(usual).cum_sum()).to_series().to_numpy()
 
 
-def find_walks(timetable: Timetable) -> tuple[Walks, Walks, Walks]:
+def find_walks(timetable: Timetable) -> tuple[WalkLinks, WalkLinks, WalkLinks]:
     """The tracks that a station's gates lead to and from, and those a track's riders change to."""
     station = timetable.track_station
     count = timetable.stations.height
@@ -123,9 +123,9 @@ def find_walks(timetable: Timetable) -> tuple[Walks, Walks, Walks]:
         [own.join(closed, on=["start", "end"], how="anti"), links.select(own.columns)]
     ).join(tracks.select(start="end", source="track"), on="start")
 
-    def to_tracks(walks: pl.DataFrame, size: int) -> Walks:
+    def to_tracks(walks: pl.DataFrame, size: int) -> WalkLinks:
         walks = walks.join(tracks, on="end").sort("start", "track")
-        return Walks(
+        return WalkLinks(
             starts_of(np.bincount(walks["start"].to_numpy(), minlength=size)),
             walks["track"].to_numpy().astype(np.int32),
             walks["cost_s"].to_numpy(writable=True),

@@ -7,7 +7,7 @@ import numpy as np
 
 from viatrace.arrays import Flags, Floats, Ints
 from viatrace.jit import hot, kernel, step
-from viatrace.rail.timetable.rides import Rides, Walks
+from viatrace.rail.timetable.rides import Rides, WalkLinks
 
 MAX_ROUTES = 20
 MAX_LEGS = 6
@@ -19,11 +19,11 @@ MAX_NODES = 20_000
 POINTLESS_S = 30
 
 
-class Graph(NamedTuple):
+class RideGraph(NamedTuple):
     rides: Rides
-    entries: Walks  # by station
-    exits: Walks  # by station
-    changes: Walks  # by track
+    entries: WalkLinks  # by station
+    exits: WalkLinks  # by station
+    changes: WalkLinks  # by track
     ride_between: Ints  # [track, track]
     track: Ints  # by call
     alights: Flags  # by call
@@ -43,7 +43,7 @@ class Search(NamedTuple):
     cost_s: Floats
 
 
-def new_search(graph: Graph) -> Search:
+def new_search(graph: RideGraph) -> Search:
     by_track = (np.empty(len(graph.station)) for _ in range(3))
     by_node = (np.empty(MAX_NODES, np.int64) for _ in range(3))
     visited = np.zeros(len(graph.entries.start), np.int64)
@@ -52,7 +52,7 @@ def new_search(graph: Graph) -> Search:
 
 @kernel
 def search_routes(
-    graph: Graph, search: Search, destination: int, origins: Ints, found: Ints, cost_s: Floats
+    graph: RideGraph, search: Search, destination: int, origins: Ints, found: Ints, cost_s: Floats
 ) -> None:
     """Fill `found[origin, route, leg]` with rides, and `cost_s[origin, route]`, cheapest first."""
     _cost_to_go(graph, search, destination)
@@ -92,7 +92,7 @@ def search_routes(
 
 
 @step
-def _cost_to_go(graph: Graph, search: Search, destination: int) -> None:
+def _cost_to_go(graph: RideGraph, search: Search, destination: int) -> None:
     """Lower bounds from every track, by as many rounds of Bellman-Ford as a route has legs."""
     rides, changes = graph.rides, graph.changes
     for station in range(len(search.visited)):
@@ -116,7 +116,7 @@ def _cost_to_go(graph: Graph, search: Search, destination: int) -> None:
 
 @step
 def _extend(
-    graph: Graph,
+    graph: RideGraph,
     search: Search,
     heap: list[tuple[float, int]],
     nodes: int,
@@ -152,7 +152,7 @@ def _cost(rides: Rides, ride: int) -> float:
 
 
 @hot
-def _needless_change(graph: Graph, before: int, after: int) -> bool:
+def _needless_change(graph: RideGraph, before: int, after: int) -> bool:
     """Whether one train does both rides as well, or the same change can be made a stop later.
 
     Taps cannot tell at which station of a shared stretch a rider changed, so only the last counts.
@@ -172,7 +172,7 @@ def _needless_change(graph: Graph, before: int, after: int) -> bool:
 
 
 @hot
-def _revisits(graph: Graph, search: Search, node: int, visit: int, destination: int) -> bool:
+def _revisits(graph: RideGraph, search: Search, node: int, visit: int, destination: int) -> bool:
     """Whether a partial route stops at a station twice, or rides on through its destination."""
     rides = graph.rides
     here = -1

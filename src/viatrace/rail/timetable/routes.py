@@ -13,7 +13,7 @@ from viatrace.rail.timetable.rides import Rides, find_rides, find_walks, ride_be
 from viatrace.rail.timetable.route_search import (
     MAX_LEGS,
     MAX_ROUTES,
-    Graph,
+    RideGraph,
     new_search,
     search_routes,
 )
@@ -34,11 +34,11 @@ class Chains(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Routes:
+class RouteSet:
     chains: Chains
     rides: Rides
     cost_s: Floats
-    """By route: waits, rides and the price of its changes."""
+    """By route: waits, rides and the cost of its changes."""
     walks: pl.DataFrame
     """By walk: `kind`, its `start` and `end` (a station at the gates, else a track), the
     `start_station` and `end_station`, and `walk_s` where a link states it."""
@@ -59,11 +59,11 @@ class Routes:
         return np.diff(self.chains.leg_start)
 
 
-def find_routes(timetable: Timetable, pairs: Ints, settings: Settings) -> Routes:
+def find_routes(timetable: Timetable, pairs: Ints, settings: Settings) -> RouteSet:
     """The plausible routes of each `origin * stations + destination`."""
     count = timetable.stations.height
     rides, station = find_rides(timetable), timetable.track_station
-    graph = Graph(
+    graph = RideGraph(
         rides,
         *find_walks(timetable),
         ride_between(rides),
@@ -99,10 +99,10 @@ def find_routes(timetable: Timetable, pairs: Ints, settings: Settings) -> Routes
         walk[: len(ride)].astype(np.int32),
         ride,
     )
-    return Routes(chains, rides, cost_s, _describe_walks(timetable, keys, size))
+    return RouteSet(chains, rides, cost_s, _describe_walks(timetable, keys, size))
 
 
-def _routes_to(graph: Graph, task: tuple[int, Ints]) -> tuple[Ints, Ints, Floats]:
+def _routes_to(graph: RideGraph, task: tuple[int, Ints]) -> tuple[Ints, Ints, Floats]:
     destination, origins = task
     found = np.full((len(origins), MAX_ROUTES, MAX_LEGS), -1, np.int32)
     cost_s = np.zeros((len(origins), MAX_ROUTES))

@@ -28,7 +28,7 @@ class Cell(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Table:
+class DataTable:
     """A table that sorts. Its column names are the headings."""
 
     frame: pl.DataFrame
@@ -84,7 +84,7 @@ class Figure:
     views: Sequence[View] = ()
     controls: Sequence[str] = ()
     """The label of the menu for each of the views' keys."""
-    table: Table | None = None
+    table: DataTable | None = None
     wide: bool = True
     """Whether it takes the page's whole width, or half."""
     columns: int = 1

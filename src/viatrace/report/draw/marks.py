@@ -10,7 +10,7 @@ from viatrace.arrays import Floats, Ints
 from viatrace.report.draw.palette import Scale
 
 
-class Paths(NamedTuple):
+class Polylines(NamedTuple):
     """Path `k` has the vertices `start[k]` to `start[k + 1]`."""
 
     x: Floats
@@ -35,7 +35,7 @@ class Mark:
     """Pixels: the width of a line or a point, or the gap between a label and its place."""
     alpha: float = 1
     dashed: bool = False
-    paths: Paths | None = None
+    paths: Polylines | None = None
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from viatrace.report.draw.palette import Scale
 COMPRESSION = 4  # higher levels take twice as long to save 3%
 
 
-class _Columns:
+class _ColumnStore:
     """Numbers a column, and keeps its values."""
 
     def __init__(self) -> None:
@@ -51,12 +51,12 @@ class _Columns:
 
 def pack(figure: Figure) -> dict[str, Any]:
     """All that the script needs to draw the figure's views."""
-    columns = _Columns()
+    columns = _ColumnStore()
     views = [_view(view, columns) for view in figure.views]
     return {"controls": figure.controls, "views": views, **columns.pack()}
 
 
-def _view(view: View, columns: _Columns) -> dict[str, Any]:
+def _view(view: View, columns: _ColumnStore) -> dict[str, Any]:
     return {
         "keys": view.keys,
         "note": view.note,
@@ -66,7 +66,7 @@ def _view(view: View, columns: _Columns) -> dict[str, Any]:
     }
 
 
-def _panel(panel: Panel, columns: _Columns) -> dict[str, Any]:
+def _panel(panel: Panel, columns: _ColumnStore) -> dict[str, Any]:
     marks = [_mark(mark, columns) for mark in panel.marks if len(mark.rows)]
     return vars(panel) | {"x": _axis(panel.x), "y": _axis(panel.y), "marks": marks}
 
@@ -76,7 +76,7 @@ def _axis(axis: Axis) -> dict[str, Any]:
     return vars(axis) | ends | {"names": list(axis.names.items())}
 
 
-def _mark(mark: Mark, columns: _Columns) -> dict[str, Any]:
+def _mark(mark: Mark, columns: _ColumnStore) -> dict[str, Any]:
     return vars(mark) | {
         "rows": [(series.name, columns.add_series(series)) for series in mark.rows],
         "scale": _scale(mark.scale),

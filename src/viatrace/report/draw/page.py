@@ -12,9 +12,9 @@ from typing import NamedTuple
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
-from viatrace import __version__
 from viatrace.report.draw.figure import MAX_ROWS, WHOLE_ROWS, Figure
 from viatrace.report.draw.packing import pack
+from viatrace.version import __version__
 
 # A notebook's frame starts this much taller than its charts, for the title, legend and caption.
 FRAME_MARGIN_PX, TABLE_PX = 220, 420

@@ -5,7 +5,7 @@ from statistics import NormalDist
 import polars as pl
 
 from viatrace.report.draw import charts
-from viatrace.report.draw.figure import Figure, Table, View
+from viatrace.report.draw.figure import DataTable, Figure, View
 from viatrace.report.draw.marks import Axis, Mark, Panel
 from viatrace.report.draw.palette import BLUE, BLUES, GREY, INK, ORANGES, Scale, solid
 from viatrace.report.rail import words
@@ -69,7 +69,7 @@ def rail_scores(source: ResultSource) -> Figure:
     return Figure(
         "Scores against the true trains",
         "An unassigned journey counts as wrong.",
-        table=Table(
+        table=DataTable(
             frame,
             dict(_SCORES.values()),
             terms={h: _TERMS[h] for h in frame.columns if h in _TERMS},

@@ -3,7 +3,7 @@
 import polars as pl
 
 from viatrace.report.draw import charts
-from viatrace.report.draw.figure import Figure, Table, View
+from viatrace.report.draw.figure import DataTable, Figure, View
 from viatrace.report.draw.marks import Mark, Panel
 from viatrace.report.draw.palette import NAVY, ORANGES, SKY, WASH, graded, round_edges, solid
 from viatrace.report.rail import words
@@ -103,7 +103,7 @@ def walk_times(source: ResultSource) -> Figure:
         "every station's typical walk, and how many riders that rests on.",
         views,
         ["Walk"],
-        Table(table.drop("station")),
+        DataTable(table.drop("station")),
     )
 
 

@@ -10,7 +10,7 @@ import polars as pl
 from viatrace.io.results import Result
 from viatrace.report.draw import charts
 from viatrace.report.draw.charts import HOUR_MIN, clock_text
-from viatrace.report.draw.figure import Figure, Table, View
+from viatrace.report.draw.figure import DataTable, Figure, View
 from viatrace.report.draw.marks import Axis, Mark, Panel
 from viatrace.report.draw.palette import (
     BLUE,
@@ -264,5 +264,5 @@ def fullest_trains(source: ResultSource, *, identify: bool = False) -> Figure:
         "The fullest trains",
         "Each train once, on the stretch where it was fullest. Riders are expected numbers, so "
         "one train's figure is less sure than an hour's.",
-        table=Table(frame, {"Of capacity": ".0%"}, "Riders aboard"),
+        table=DataTable(frame, {"Of capacity": ".0%"}, "Riders aboard"),
     )

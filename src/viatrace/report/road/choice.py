@@ -7,7 +7,7 @@ from viatrace.arrays import Floats
 from viatrace.io.results import Result
 from viatrace.report.draw import charts
 from viatrace.report.draw.charts import HOUR_MIN
-from viatrace.report.draw.figure import Figure, Table, View
+from viatrace.report.draw.figure import DataTable, Figure, View
 from viatrace.report.draw.marks import Mark, Panel
 from viatrace.report.draw.palette import (
     BLUE,
@@ -187,7 +187,7 @@ def coefficients(source: ResultSource) -> Figure:
     return Figure(
         "Coefficients",
         "Utility for each unit of the feature. Drivers avoid what is negative.",
-        table=Table(frame, dict.fromkeys(frame.columns, ".3f")),
+        table=DataTable(frame, dict.fromkeys(frame.columns, ".3f")),
     )
 
 

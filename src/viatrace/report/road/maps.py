@@ -13,7 +13,7 @@ from viatrace.arrays import Flags
 from viatrace.io.results import Result
 from viatrace.report.draw.charts import HOUR_MIN, clock_text
 from viatrace.report.draw.figure import Figure, View
-from viatrace.report.draw.marks import Axis, Mark, Paths
+from viatrace.report.draw.marks import Axis, Mark, Polylines
 from viatrace.report.draw.palette import (
     BLUE,
     BLUES,
@@ -67,7 +67,7 @@ class _Drawn:
     """The links that a map colours, and their lines."""
 
     links: pl.DataFrame
-    paths: Paths
+    paths: Polylines
     axes: tuple[Axis, Axis]
     identify: bool
 

@@ -10,7 +10,7 @@ import shapely
 from numpy.typing import NDArray
 
 from viatrace.arrays import Floats, run_of, starts_of
-from viatrace.report.draw.marks import Axis, Mark, Panel, Paths
+from viatrace.report.draw.marks import Axis, Mark, Panel, Polylines
 from viatrace.report.draw.palette import Scale
 from viatrace.report.source import require, some
 
@@ -63,7 +63,7 @@ def credit(links: pl.DataFrame) -> str:
     return OSM_CREDIT if links["link_id"].head(100).str.contains(_OSM_LINK).all() else ""
 
 
-def paths_of(shapes: Shapes, vertices: int, aside_m: float = 0.0) -> Paths:
+def paths_of(shapes: Shapes, vertices: int, aside_m: float = 0.0) -> Polylines:
     """Lines, simplified towards so many vertices in all, and moved `aside_m` to their right."""
     detail_m = DETAIL_M
     shapes = shapely.simplify(shapes, detail_m, preserve_topology=False)
@@ -78,7 +78,7 @@ def paths_of(shapes: Shapes, vertices: int, aside_m: float = 0.0) -> Paths:
             place[np.minimum(at + 1, start[line + 1] - 1)] - place[np.maximum(at - 1, start[line])]
         )
         place = place - 1j * aside_m * onward / np.maximum(np.abs(onward), 1e-9)
-    return Paths(place.real.round(), place.imag.round(), start)
+    return Polylines(place.real.round(), place.imag.round(), start)
 
 
 def outline(shapes: Shapes, scale: Scale, width: float, vertices: int) -> Mark:

@@ -5,7 +5,7 @@ import polars as pl
 from viatrace.io.results import Result
 from viatrace.report import privacy
 from viatrace.report.draw import charts
-from viatrace.report.draw.figure import Figure, Table, View
+from viatrace.report.draw.figure import DataTable, Figure, View
 from viatrace.report.draw.marks import Mark, Panel
 from viatrace.report.draw.palette import BLUE, ORANGE, SAND, SKY, Scale, solid
 from viatrace.report.road import words
@@ -69,7 +69,7 @@ def road_scores(source: ResultSource, *, identify: bool = False) -> Figure:
         title = "Scores on test trips"
         caption = "Trips kept out of the fit. A model should do better than the shortest path."
         caption += " LP is blank for a model that gives some routes no chance." * ("lp" in measures)
-    return Figure(title, caption, table=Table(frame, formats, terms=terms))
+    return Figure(title, caption, table=DataTable(frame, formats, terms=terms))
 
 
 def flow_fit(source: ResultSource) -> Figure:

@@ -10,7 +10,7 @@ import shapely
 from viatrace.arrays import Floats
 from viatrace.io.results import Result
 from viatrace.report.account import MEANINGS
-from viatrace.report.draw.figure import Figure, Table, View
+from viatrace.report.draw.figure import DataTable, Figure, View
 from viatrace.report.draw.marks import Mark
 from viatrace.report.draw.palette import BLUE, LIGHT, NAVY, ORANGE, ORANGES, SKY, Scale, solid
 from viatrace.report.privacy import FEW_TRIPS, TRIM_M
@@ -234,7 +234,7 @@ def off_map_places(source: ResultSource, *, identify: bool = False) -> Figure:
         f"Mending it will mend these trips.{sampled}{credit(city.links)}",
         views,
         ["Place"],
-        Table(frame, {"Latitude": ".4f", "Longitude": ".4f"}, "Trips"),
+        DataTable(frame, {"Latitude": ".4f", "Longitude": ".4f"}, "Trips"),
     )
 
 

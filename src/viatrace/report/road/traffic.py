@@ -5,7 +5,7 @@ import polars as pl
 from viatrace.io.results import Result
 from viatrace.report.draw import charts
 from viatrace.report.draw.charts import HOUR_MIN
-from viatrace.report.draw.figure import Figure, Table, View
+from viatrace.report.draw.figure import DataTable, Figure, View
 from viatrace.report.draw.marks import Panel
 from viatrace.report.draw.palette import BLUE, ORANGE, solid
 from viatrace.report.privacy import FEW_TRIPS
@@ -93,7 +93,7 @@ def busiest_streets(source: ResultSource, *, identify: bool = False) -> Figure:
     return Figure(
         "Busiest streets",
         "The fleet's own trips, not all traffic. A link is one direction between two junctions.",
-        table=Table(frame, bar="Driven (vehicle-km)"),
+        table=DataTable(frame, bar="Driven (vehicle-km)"),
     )
 
 
@@ -112,7 +112,7 @@ def changed_streets(source: ResultSource, *, identify: bool = False) -> Figure:
     return Figure(
         "Streets that change most",
         "Predicted trips on the link of each street that changes most.",
-        table=Table(
+        table=DataTable(
             some(frame, "named street that changes").head(STREETS),
             {"Before": ",.1f", "After": ",.1f", "Change": "+,.1f"},
             "Change",

@@ -15,14 +15,14 @@ from viatrace.road.choice.features.fleet import fleet_congestion
 from viatrace.road.choice.features.land_use import LAND_USES, OTHER
 from viatrace.road.choice.features.static import ordinary_driving
 from viatrace.road.choice.features.table import BUILT_ENVIRONMENT, CONGESTION, Feature, Features
-from viatrace.road.choice.inputs.links import same_links, shares_links
 from viatrace.road.choice.inputs.observed import Observed
 from viatrace.road.choice.inputs.pois import own_pois, read_pois
-from viatrace.road.choice.inputs.traffic import read_traffic
 from viatrace.road.choice.mdp import Mdp, build_mdp, find_features
-from viatrace.road.choice.routes import HOURS
 from viatrace.road.network import Network
 from viatrace.road.network.contraflow import AGAINST, mended_like
+from viatrace.road.network.likeness import same_links, shares_links
+from viatrace.road.routing.routes import HOURS
+from viatrace.road.times.traffic import read_traffic
 from viatrace.settings import Settings
 
 

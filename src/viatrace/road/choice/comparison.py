@@ -39,7 +39,7 @@ RESAMPLES = 1000
 FOLDS = 5
 
 
-class Comparison(Result):
+class ModelComparison(Result):
     """`scores` has a row for each model and number of training routes."""
 
     scores = table()
@@ -70,7 +70,7 @@ def compare_models(
     traffic: Source | None = None,
     features: str | Sequence[str] | None = None,
     **options: Unpack[Options],
-) -> Comparison:
+) -> ModelComparison:
     """Compare models by ED, BLEU, JSD, LP and flow R², with bootstrap intervals.
 
     Without `test`, the latest fifth of the routes is held out. `sizes` are numbers of training
@@ -118,7 +118,7 @@ def compare_models(
     summary = account.summary(
         "model comparison", settings, own, _headlines(tables["scores"], len(tested))
     )
-    return Comparison(summary | {"test_routes": len(tested)}, tables)
+    return ModelComparison(summary | {"test_routes": len(tested)}, tables)
 
 
 def _installed(models: Sequence[str] | None, account: Account) -> list[str]:

@@ -24,7 +24,7 @@ MODEL_FORMAT = 1
 _ARRAYS: dict[str, Any] = {"name": str, "dtype": str, "shape": pl.List(pl.Int64), "data": bytes}
 
 
-class Fitted(NamedTuple):
+class FittedModel(NamedTuple):
     name: str
     choice: ChoiceModel
     city: City
@@ -37,7 +37,7 @@ class Model(Result):
     training = table()
 
     @cached_property
-    def fitted(self) -> Fitted:
+    def fitted(self) -> FittedModel:
         """The working model, rebuilt from the tables."""
         where = self.keep or "The model"
         if self.summary.get("model_format") != MODEL_FORMAT or self.summary["model"] not in MODELS:
@@ -101,7 +101,7 @@ def model_files(model: Model) -> list[str]:
     return [str(model.keep / name) for name in model.summary["files"]] if model.keep else []
 
 
-def pack_model(fitted: Fitted, summary: Mapping[str, Any]) -> Model:
+def pack_model(fitted: FittedModel, summary: Mapping[str, Any]) -> Model:
     name, choice, city = fitted
     settings, learned = choice.state()
     arrays = {f"model/{key}": array for key, array in learned.items()}
@@ -124,7 +124,7 @@ def pack_model(fitted: Fitted, summary: Mapping[str, Any]) -> Model:
     return model
 
 
-def _unpack(state: Mapping[str, Any], tables: Mapping[str, pl.DataFrame]) -> Fitted:
+def _unpack(state: Mapping[str, Any], tables: Mapping[str, pl.DataFrame]) -> FittedModel:
     arrays: dict[str, dict[str, Any]] = {"model": {}, "congestion": {}}
     for name, dtype, shape, data in tables["arrays"].iter_rows():
         owner, _, key = name.partition("/")
@@ -138,4 +138,4 @@ def _unpack(state: Mapping[str, Any], tables: Mapping[str, pl.DataFrame]) -> Fit
         state["knows_delay"],
     )
     choice = model_class(state["model"]).from_state(State(state["settings"], arrays["model"]))
-    return Fitted(state["model"], choice, city)
+    return FittedModel(state["model"], choice, city)

@@ -10,7 +10,7 @@ from viatrace.errors import InputError, require_choice
 from viatrace.io.tables import Source
 from viatrace.road.choice.city import Account, City, survey_city
 from viatrace.road.choice.features.congestion import DELAY
-from viatrace.road.choice.folder import KIND, Fitted, Model, pack_model
+from viatrace.road.choice.folder import KIND, FittedModel, Model, pack_model
 from viatrace.road.choice.inputs.common import listed
 from viatrace.road.choice.inputs.observed import (
     Observed,
@@ -21,8 +21,8 @@ from viatrace.road.choice.inputs.observed import (
 )
 from viatrace.road.choice.models import model_class
 from viatrace.road.choice.models.protocol import ChoiceModel, Training
-from viatrace.road.choice.routes import HOURS
 from viatrace.road.network import Network
+from viatrace.road.routing.routes import HOURS
 from viatrace.settings import Options, Settings
 
 # With fewer, there are more coefficients than routes.
@@ -70,7 +70,7 @@ def learn(
     )
     own = {"model": model, "preset": preset, "features": features, "tuning": tuning}
     summary = account.summary(KIND, settings, own, [headline, *choice.findings])
-    return pack_model(Fitted(model, choice, city), summary | _describe(city, observed))
+    return pack_model(FittedModel(model, choice, city), summary | _describe(city, observed))
 
 
 def hold_out(

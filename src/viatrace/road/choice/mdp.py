@@ -16,13 +16,17 @@ from viatrace.road.choice.features.congestion import DELAY, Congestion
 from viatrace.road.choice.features.land_use import land_use_features
 from viatrace.road.choice.features.static import static_features
 from viatrace.road.choice.features.table import Feature, Features
-from viatrace.road.choice.routes import Routes, Trips
-from viatrace.road.choice.turns import Turns, make_turns
 from viatrace.road.network import Network
+from viatrace.road.network.turns import Turns
+from viatrace.road.routing.routes import Routes, Trips
 
 # Numbers in the labels of one batch, which bounds its memory to about 130 MB per latent class.
 BATCH_NUMBERS = 16_000_000
 MOST_TURNS = 4_000_000  # about 1.4 million links; each feature takes 8 bytes a turn
+# Each partition costs a factorisation or two, which is about the work of a hundred trips.
+# In a large demand they grow, as trips that share ends also share most of the work.
+PARTITION_TRIPS = 1000, 20_000
+PARTITIONS = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,14 +68,14 @@ class Mdp:
 
     def turn_counts(self, routes: Routes) -> csr_array:
         """(routes, turns) how often each route makes each turn."""
-        made = self.turns.along(routes)
+        made = routes.turns_made(self.turns)
         shape = len(routes), len(self.turns.source)
         return csr_array((np.ones(len(made)), made, routes.step_start), shape)
 
     def step_features(self, routes: Routes) -> Floats:
         """(steps, features) for every turn that the routes make, in order."""
         period = np.repeat(self.period(routes.hour), np.diff(routes.step_start))
-        return self.features.at(self.turns.along(routes), period)
+        return self.features.at(routes.turns_made(self.turns), period)
 
     def route_features(self, routes: Routes) -> Floats:
         """(routes, features) added up along each route."""
@@ -124,20 +128,20 @@ def build_mdp(
 ) -> Mdp:
     """The process on every turn of a network, with every feature that its sources give."""
     graph = network.graph
-    if len(graph.turn_to) > MOST_TURNS:
+    if len(graph.turns.target) > MOST_TURNS:
         raise InputError(
-            f"The network has {len(graph.turn_to):,} turns, and route choice takes up to "
+            f"The network has {len(graph.turns.target):,} turns, and route choice takes up to "
             f"{MOST_TURNS:,}. Cut the map to the area of the trips."
         )
     values = static_features(network)
     if congestion is not None:
         delay_min = (congestion.slowness - congestion.calm) * graph.free_s / 60
-        values[DELAY] = delay_min[:, graph.turn_to]
+        values[DELAY] = delay_min[:, graph.turns.target]
     if pois is not None:
-        values |= {f: v[graph.turn_to] for f, v in land_use_features(network, pois).items()}
-    turns = make_turns(len(network), graph.turn_from, graph.turn_to)
-    features = Features.collect(values, len(graph.turn_to))
-    known = np.arange(len(network)), np.arange(len(graph.turn_to))
+        values |= {f: v[graph.turns.target] for f, v in land_use_features(network, pois).items()}
+    turns = graph.turns
+    features = Features.collect(values, len(graph.turns.target))
+    known = np.arange(len(network)), np.arange(len(graph.turns.target))
     return Mdp(network, turns, features, congestion, *known)
 
 
@@ -156,3 +160,9 @@ def find_features(mdp: Mdp, names: Sequence[str], option: str) -> list[Feature]:
 def carry(learned: Floats, known: Ints) -> Floats:
     """Values learned per link or turn (the last axis), with zero for those that are new."""
     return np.where(known >= 0, learned[..., known], 0.0)
+
+
+def cut_trips(mdp: Mdp, trips: Trips) -> list[Ints]:
+    """The rows of each partition. The process is made ready, so that no worker has to do that."""
+    _ = mdp.pattern
+    return mdp.partition(trips, int(np.clip(len(trips) // PARTITIONS, *PARTITION_TRIPS)))

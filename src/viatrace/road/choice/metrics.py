@@ -6,7 +6,7 @@ from scipy.spatial.distance import jensenshannon
 
 from viatrace.arrays import Floats, Ints, run_of
 from viatrace.jit import kernel
-from viatrace.road.choice.routes import Routes
+from viatrace.road.routing.routes import Routes
 
 BLEU_ORDER = 4
 EMPTY_COUNT = 0.1  # stands in for an n-gram order with no match, whose logarithm is infinite

@@ -17,14 +17,13 @@ from viatrace.road.choice.inputs.observed import (
     read_routes,
     require_routes,
 )
-from viatrace.road.choice.loading import cut_trips
-from viatrace.road.choice.mdp import Mdp
+from viatrace.road.choice.mdp import Mdp, cut_trips
 from viatrace.road.choice.metrics import js_distance, r_squared, route_agreement, route_bins
 from viatrace.road.choice.models.protocol import ChoiceModel
 from viatrace.road.choice.models.shortest import ShortestPath
-from viatrace.road.choice.routes import Routes
 from viatrace.road.choice.tables import link_table
 from viatrace.road.network import Network
+from viatrace.road.routing.routes import Routes
 from viatrace.settings import Options, Settings
 
 SHORTEST = "shortest"

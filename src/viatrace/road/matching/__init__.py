@@ -1,1 +1,1 @@
-"""Map matching. `match.py` is the pipeline, and `protocol.py` lists the matchers."""
+"""Map matching. `match.py` is the pipeline, and `registry.py` lists the matchers."""

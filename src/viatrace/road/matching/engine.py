@@ -5,12 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from viatrace.arrays import Ints, Records
-from viatrace.road.matching.hmm import Hmm
-from viatrace.road.matching.noise import Noise, by_vehicle, residual_sums
-from viatrace.road.matching.placing import Placed, place
+from viatrace.road.matching.calibration.noise import Noise, by_vehicle, residual_sums
+from viatrace.road.matching.hmm.roads import Roads
+from viatrace.road.matching.output.placing import Placed, place
 from viatrace.road.matching.protocol import Matcher
-from viatrace.road.matching.roads import Roads
-from viatrace.road.traces.trips import Trips
+from viatrace.road.traces.trips import Traces
 
 # Few enough fixes for their candidates to stay small, whatever the noise.
 CHUNK_FIXES = 16_384
@@ -20,7 +19,7 @@ RETRIES = 3
 MOST_TRIM_M = 40.0
 
 
-def run(matcher: Matcher, roads: Roads, trips: Trips, noise: Records) -> Placed:
+def run(matcher: Matcher, roads: Roads, trips: Traces, noise: Records) -> Placed:
     """Match trips, given each one's noise, and place their fixes."""
     parts = []
     for chunk in _chunks(trips.start):
@@ -39,10 +38,12 @@ def run(matcher: Matcher, roads: Roads, trips: Trips, noise: Records) -> Placed:
     return parts[0] if len(parts) == 1 else Placed(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def run_calibrated(hmm: Hmm, roads: Roads, trips: Trips, fleet: Noise) -> tuple[Placed, Records]:
+def run_calibrated(
+    matcher: Matcher, roads: Roads, trips: Traces, fleet: Noise
+) -> tuple[Placed, Records]:
     """Match with the fleet's noise, then with their own for the vehicles that differ."""
     used = fleet.for_each(len(trips.vehicle))
-    placed = run(hmm, roads, trips, used)
+    placed = run(matcher, roads, trips, used)
     for retry in range(RETRIES + 1):
         noise = by_vehicle(residual_sums(trips, placed.points, used), trips.vehicle, fleet)
         off = np.abs(np.log(noise["sigma_m"] / used["sigma_m"])) > np.log(TOLERATED)
@@ -50,7 +51,7 @@ def run_calibrated(hmm: Hmm, roads: Roads, trips: Trips, fleet: Noise) -> tuple[
         if retry == RETRIES or not len(again):
             break
         used[again] = noise[again]
-        redone = run(hmm, roads, trips.take(again), used[again])
+        redone = run(matcher, roads, trips.take(again), used[again])
         placed.points[trips.fixes_of(again)] = redone.points
         redone.legs["trip"] = again[redone.legs["trip"]]
         legs = np.concatenate(

@@ -12,18 +12,18 @@ from viatrace.io.scratch import Scratch
 from viatrace.io.tables import Source, files_on_disk
 from viatrace.parallel import map_partitions
 from viatrace.progress import track
-from viatrace.road.matching import coverage
-from viatrace.road.matching.adapting import Adapted, mended, taught
-from viatrace.road.matching.findings import describe
-from viatrace.road.matching.fleet import worth_learning
-from viatrace.road.matching.gather import gather
-from viatrace.road.matching.hmm import Hmm
-from viatrace.road.matching.partition import Fitted, match_partition
+from viatrace.road.matching.calibration import coverage
+from viatrace.road.matching.calibration.adapting import Adapted, calibrated, mended
+from viatrace.road.matching.calibration.fleet import worth_learning
+from viatrace.road.matching.calibration.survey import Survey, survey
+from viatrace.road.matching.hmm.matcher import Hmm
+from viatrace.road.matching.hmm.roads import Roads, prepare
+from viatrace.road.matching.output.findings import describe
+from viatrace.road.matching.output.gather import gather
+from viatrace.road.matching.partition import FittedMatcher, match_partition
 from viatrace.road.matching.registry import MATCHERS, Job, check_matcher, make_matcher
-from viatrace.road.matching.roads import Roads, prepare
-from viatrace.road.matching.survey import Survey, survey
 from viatrace.road.network import Network, Projection, read_network
-from viatrace.road.traces.partitions import Dealt, deal
+from viatrace.road.traces.partitions import Partitioned, partition_fixes
 from viatrace.road.traces.read import read_fixes
 from viatrace.settings import Options, Settings
 
@@ -64,43 +64,43 @@ def match(
     if resumable and str(matcher) not in MATCHERS:  # it may have been trained again since
         resumable += sorted(Path(matcher).glob("*.safetensors"))
     scratch = Scratch("match", resumable, settings, matcher, fleet, mend, len(network))
-    dealt = deal(checked_batches(gps, network, settings), scratch)
-    found = survey_fleet(roads, network.projection, dealt)
+    partitioned = partition_fixes(checked_batches(gps, network, settings), scratch)
+    found = survey_fleet(roads, network.projection, partitioned)
     job = Job(network, found, settings, [])
     made = make_matcher(matcher, job)
-    folder = scratch.path if dealt.scratch else None
-    fitted = Fitted(roads, network.links["link_id"], network.projection, found, made, folder)
+    folder = scratch.path if partitioned.scratch else None
+    fitted = FittedMatcher(roads, network.links["link_id"], network.projection, found, made, folder)
     ready = Adapted(network, fitted, [])
-    mend &= isinstance(made, Hmm)
-    fleet = isinstance(made, Hmm) and (worth_learning(found) if fleet is None else fleet)
+    mend &= made.mends
+    fleet = made.learns_costs and (worth_learning(found) if fleet is None else fleet)
     if mend:
-        ready = mended(job, ready, dealt.partitions)
+        ready = mended(job, ready, partitioned.partitions)
     if fleet:
-        ready = taught(job, ready, dealt.partitions)
+        ready = calibrated(job, ready, partitioned.partitions)
     network, fitted, parts = ready
-    rest = dealt.partitions[len(parts) :]
+    rest = partitioned.partitions[len(parts) :]
     parts += map_partitions(match_partition, fitted, rest, settings, "Matching")
-    tables, tally = gather(parts, dealt.rows, network, folder)
+    tables, tally = gather(parts, partitioned.rows, network, folder)
     summary: dict[str, Any] = {
         "kind": "road match",
         "inputs": {"gps": list(map(str, files)), "network": list(network.files)},
         "settings": settings.recorded() | {"matcher": str(matcher), "fleet": fleet, "mend": mend},
         "network": {"links": len(network)} | network.summary,
-        "rows": dealt.rows,
+        "rows": partitioned.rows,
         "tally": tally,
     }
-    summary |= describe(tables, tally, found, dealt.partitions[0].prefixed)
+    summary |= describe(tables, tally, found, partitioned.partitions[0].prefixed)
     summary["findings"] += job.findings + network.summary.get("findings", [])
-    return Match(summary, tables, keep=dealt.scratch)
+    return Match(summary, tables, keep=partitioned.scratch)
 
 
-def survey_fleet(roads: Roads, projection: Projection, dealt: Dealt) -> Survey:
-    """Survey the first partition that has trips; vehicles were dealt out at random."""
-    for partition in dealt.partitions:
+def survey_fleet(roads: Roads, projection: Projection, partitioned: Partitioned) -> Survey:
+    """Survey the first partition that has trips; vehicles were partitioned at random."""
+    for partition in partitioned.partitions:
         cleaned = partition.clean(projection)
         if len(cleaned.labels):
-            dealt.partitions[partition.number] = partition._replace(cleaned=cleaned)
-            return survey(roads, cleaned.trips, dealt.rows, Hmm())
+            partitioned.partitions[partition.number] = partition._replace(cleaned=cleaned)
+            return survey(roads, cleaned.trips, partitioned.rows, Hmm())
     raise InputError(
         "The GPS has no trip: no two readable fixes of one vehicle, on the move, are under ten "
         "minutes apart. Check the times, and that vehicle_id or trip_id does not number the rows."

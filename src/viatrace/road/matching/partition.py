@@ -7,15 +7,20 @@ import polars as pl
 
 from viatrace.arrays import Records
 from viatrace.io.scratch import whole
+from viatrace.road.matching.calibration.survey import Survey
 from viatrace.road.matching.engine import run, run_calibrated
-from viatrace.road.matching.hmm import Hmm
-from viatrace.road.matching.placing import Placed
+from viatrace.road.matching.hmm.matcher import Hmm
+from viatrace.road.matching.hmm.roads import Roads
+from viatrace.road.matching.output.placing import Placed
+from viatrace.road.matching.output.speeds import total_times
+from viatrace.road.matching.output.tables import (
+    points_table,
+    route_tables,
+    usage_table,
+    vehicles_table,
+)
+from viatrace.road.matching.output.unmatched import give_reasons
 from viatrace.road.matching.protocol import Matcher
-from viatrace.road.matching.roads import Roads
-from viatrace.road.matching.speeds import total_times
-from viatrace.road.matching.survey import Survey
-from viatrace.road.matching.tables import points_table, route_tables, usage_table, vehicles_table
-from viatrace.road.matching.unmatched import give_reasons
 from viatrace.road.network.arrays import Projection
 from viatrace.road.traces.clean import Cleaned
 from viatrace.road.traces.partitions import Partition
@@ -25,7 +30,7 @@ ROW_GROUP = 8192  # small, because `points` is read back a range of rows at a ti
 Tables = dict[str, pl.DataFrame]
 
 
-class Fitted(NamedTuple):
+class FittedMatcher(NamedTuple):
     """All that is fitted once, and that every partition needs."""
 
     roads: Roads
@@ -37,7 +42,7 @@ class Fitted(NamedTuple):
     stage: str = "first"  # keeps apart the tables of a partition that is matched twice
 
 
-def match_partition(fitted: Fitted, partition: Partition) -> Tables | Path:
+def match_partition(fitted: FittedMatcher, partition: Partition) -> Tables | Path:
     """The partition's tables, or their folder. One that is already there is not made again."""
     if fitted.folder is None:
         return _tables(fitted, partition)
@@ -53,19 +58,18 @@ def match_partition(fitted: Fitted, partition: Partition) -> Tables | Path:
     return folder
 
 
-def place_partition(fitted: Fitted, partition: Partition) -> tuple[Cleaned, Placed, Records]:
+def place_partition(fitted: FittedMatcher, partition: Partition) -> tuple[Cleaned, Placed, Records]:
     """The cleaned rows, their places on the network, and each trip's noise."""
     cleaned = partition.clean(fitted.projection)
     trips = fitted.survey.sensors.applied_to(cleaned.trips)
-    # Every matcher is told the noise that the HMM finds.
-    hmm = fitted.matcher if isinstance(fitted.matcher, Hmm) else Hmm()
-    placed, noise = run_calibrated(hmm, fitted.roads, trips, fitted.survey.noise)
-    if hmm is not fitted.matcher:
+    gauge = fitted.matcher if fitted.matcher.measures_noise else Hmm()
+    placed, noise = run_calibrated(gauge, fitted.roads, trips, fitted.survey.noise)
+    if gauge is not fitted.matcher:
         placed = run(fitted.matcher, fitted.roads, trips, noise)
     return cleaned, placed, noise
 
 
-def _tables(fitted: Fitted, partition: Partition) -> Tables:
+def _tables(fitted: FittedMatcher, partition: Partition) -> Tables:
     cleaned, placed, noise = place_partition(fitted, partition)
     give_reasons(fitted.roads, cleaned.trips, placed.points, noise)
     tables = route_tables(fitted.roads, fitted.link_ids, cleaned, placed)

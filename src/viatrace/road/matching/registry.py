@@ -5,13 +5,19 @@ from pathlib import Path
 from typing import NamedTuple
 
 from viatrace.errors import require_choice, require_extra
+from viatrace.road.matching.calibration.survey import Survey
 from viatrace.road.matching.protocol import Matcher
-from viatrace.road.matching.survey import Survey
 from viatrace.road.network import Network
 from viatrace.settings import Settings
 
 # Each module has `make(name, job) -> Matcher`. A folder is opened by the neural one.
-MATCHERS = {"hmm": "hmm", "fmm": "classic", "st": "classic", "stgm": "neural", "bilstm": "neural"}
+MATCHERS = {
+    "hmm": "hmm.matcher",
+    "fmm": "baselines.classic",
+    "st": "baselines.classic",
+    "stgm": "neural",
+    "bilstm": "neural",
+}
 
 
 class Job(NamedTuple):

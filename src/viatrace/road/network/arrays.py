@@ -9,19 +9,18 @@ import polars as pl
 from pyproj import Proj
 
 from viatrace.arrays import Flags, Floats, Ints
+from viatrace.road.network.turns import Turns
 
 
 class Graph(NamedTuple):
-    """Link `k` is row `k` of `Network.links`. Its turns are `turn_start[k] : turn_start[k + 1]`."""
+    """Link `k` is row `k` of `Network.links`."""
 
     length_m: Floats  # (links,) float64
     free_s: Floats  # (links,) float64, seconds to drive it in free flow
     tail: Ints  # (links,) int32, node it leaves
     head: Ints  # (links,) int32, node it reaches
     reverse: Ints  # (links,) int32, the same road the other way, or -1
-    turn_start: Ints  # (links + 1,) int32
-    turn_from: Ints  # (turns,) int32
-    turn_to: Ints  # (turns,) int32, rising within each link's turns
+    turns: Turns
     turn_angle: Floats  # (turns,) float64 radians, left positive; 0 without geometry
     turn_back: Flags  # (turns,) a U-turn onto the reverse link
     turn_banned: Flags  # (turns,) kept, so that a breach can be matched and flagged
@@ -77,7 +76,7 @@ class Network:
         return len(self.links)
 
     def __repr__(self) -> str:
-        return f"Network({len(self):,} links, {len(self.graph.turn_to):,} turns)"
+        return f"Network({len(self):,} links, {len(self.graph.turns.target):,} turns)"
 
     def index_of(self, link_ids: pl.Series) -> Ints:
         """The row of each link id, or -1 where there is none."""
@@ -91,8 +90,8 @@ class Network:
         ids, banned = self.links["link_id"], self.graph.turn_banned
         return pl.DataFrame(
             {
-                "from_link": ids.gather(self.graph.turn_from[banned]),
-                "to_link": ids.gather(self.graph.turn_to[banned]),
+                "from_link": ids.gather(self.graph.turns.source[banned]),
+                "to_link": ids.gather(self.graph.turns.target[banned]),
             }
         )
 

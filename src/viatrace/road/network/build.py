@@ -9,6 +9,7 @@ import shapely
 from viatrace.arrays import Floats, Ints, ranges, starts_of
 from viatrace.errors import InputError
 from viatrace.road.network.arrays import Graph, Network, Projection, Shapes
+from viatrace.road.network.turns import make_turns
 
 # Free-flow speeds in town, for links that state none. A slip road takes SLIP_SHARE of its class's.
 CLASS_KMH = {
@@ -59,11 +60,8 @@ def build_network(
     graph = _connect(links, shapes)
     network = Network(links, graph, shapes, projection, files, summary or {})
     if bans is not None and len(bans):
-        banned = network.index_of(bans["from_link"]).astype(np.int64) << 32
-        banned |= network.index_of(bans["to_link"])
-        graph.turn_banned[:] = np.isin(
-            graph.turn_from.astype(np.int64) << 32 | graph.turn_to, banned
-        )
+        turn = graph.turns.find(*map(network.index_of, (bans["from_link"], bans["to_link"])))
+        graph.turn_banned[turn[turn >= 0]] = True
     return network
 
 
@@ -143,9 +141,7 @@ def _connect(links: pl.DataFrame, shapes: Shapes | None) -> Graph:
         tail=tail,
         head=head,
         reverse=reverse,
-        turn_start=starts_of(exits).astype(np.int32),
-        turn_from=turn_from,
-        turn_to=turn_to,
+        turns=make_turns(len(links), turn_from, turn_to),
         turn_angle=angle,
         turn_back=back,
         turn_banned=np.zeros(len(turn_to), np.bool_),

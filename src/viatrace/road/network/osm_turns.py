@@ -25,7 +25,7 @@ class Restriction(NamedTuple):
     to_ways: list[int]
 
 
-class _Piece(NamedTuple):
+class _WayPiece(NamedTuple):
     """A directed piece of a way; both directions of a street share `piece`."""
 
     piece: int
@@ -77,7 +77,7 @@ def banned_turns(
         [pieces.filter(pl.col("way_id").is_in(named))["to_node"], barriers]
     ).implode()
     near = pieces.filter(pl.col("from_node").is_in(touched) | pl.col("to_node").is_in(touched))
-    roads = _Roads([_Piece(*row) for row in near.select(_Piece._fields).iter_rows()])
+    roads = _RestrictedWays([_WayPiece(*row) for row in near.select(_WayPiece._fields).iter_rows()])
     turns = [
         (entry, way_on)
         for node in barriers
@@ -95,19 +95,19 @@ def banned_turns(
     return pl.DataFrame(bans), dict(sorted(outcomes.items()))
 
 
-class _Roads:
+class _RestrictedWays:
     """The pieces round the restrictions, by node and by way."""
 
-    def __init__(self, pieces: list[_Piece]) -> None:
-        self.entering: dict[int, list[_Piece]] = defaultdict(list)
-        self.leaving: dict[int, list[_Piece]] = defaultdict(list)
-        self.of_way: dict[int, list[_Piece]] = defaultdict(list)
+    def __init__(self, pieces: list[_WayPiece]) -> None:
+        self.entering: dict[int, list[_WayPiece]] = defaultdict(list)
+        self.leaving: dict[int, list[_WayPiece]] = defaultdict(list)
+        self.of_way: dict[int, list[_WayPiece]] = defaultdict(list)
         for piece in pieces:
             self.entering[piece.to_node].append(piece)
             self.leaving[piece.from_node].append(piece)
             self.of_way[piece.way_id].append(piece)
 
-    def bans(self, restriction: Restriction) -> tuple[str, list[tuple[_Piece, _Piece]]]:
+    def bans(self, restriction: Restriction) -> tuple[str, list[tuple[_WayPiece, _WayPiece]]]:
         """What becomes of a restriction, and the turns that it bans."""
         if restriction.rule is None:
             return "not_for_taxis_or_part_time", []
@@ -121,7 +121,7 @@ class _Roads:
         turns = [turn for path in paths for turn in (self._only if only else self._never)(path)]
         return "applied" if turns or only else "via_way_shared_with_other_traffic", turns
 
-    def _paths(self, restriction: Restriction) -> Iterator[list[_Piece]]:
+    def _paths(self, restriction: Restriction) -> Iterator[list[_WayPiece]]:
         """Every way to drive from, via and to."""
         rule, from_ways, via_nodes, via_ways, to_ways = restriction
         stack = [[piece] for way in from_ways for piece in self.of_way[way]]
@@ -138,14 +138,14 @@ class _Roads:
                 elif way_on.way_id in via_ways and all(p.piece != way_on.piece for p in path):
                     stack.append([*path, way_on])
 
-    def _only(self, path: list[_Piece]) -> Iterator[tuple[_Piece, _Piece]]:
+    def _only(self, path: list[_WayPiece]) -> Iterator[tuple[_WayPiece, _WayPiece]]:
         """Ban leaving the path, for as long as nobody else can have joined it."""
         for here, onward in pairwise(path):
             yield from ((here, other) for other in self.leaving[here.to_node] if other != onward)
             if self._can_join(here, onward):
                 return
 
-    def _never(self, path: list[_Piece]) -> Iterator[tuple[_Piece, _Piece]]:
+    def _never(self, path: list[_WayPiece]) -> Iterator[tuple[_WayPiece, _WayPiece]]:
         """Ban a turn that only those driving the whole path make, if there is one."""
         turns = list(pairwise(path))
         for index, turn in enumerate(turns):
@@ -154,8 +154,8 @@ class _Roads:
                 yield turn
                 return
 
-    def _can_join(self, here: _Piece, onward: _Piece) -> bool:
+    def _can_join(self, here: _WayPiece, onward: _WayPiece) -> bool:
         return any(p != here and p.piece != onward.piece for p in self.entering[here.to_node])
 
-    def _can_leave(self, here: _Piece, onward: _Piece) -> bool:
+    def _can_leave(self, here: _WayPiece, onward: _WayPiece) -> bool:
         return any(p != onward and p.piece != here.piece for p in self.leaving[here.to_node])

@@ -7,8 +7,8 @@ import numpy as np
 import polars as pl
 
 from viatrace.errors import InputError
-from viatrace.io.folders import SUMMARY
 from viatrace.io.results import Result
+from viatrace.io.results.folders import SUMMARY
 from viatrace.io.tables import Source, files_on_disk
 from viatrace.io.tables.sources import OSM, is_path, suffix
 from viatrace.road.network.arrays import Network

@@ -1,1 +1,1 @@
-"""GPS traces: reading, cleaning, cutting into trips, and the simulator."""
+"""GPS traces: reading, cleaning, cutting into trips, and generating them."""

@@ -9,7 +9,7 @@ from viatrace.arrays import Flags, Ints, Records, starts_of
 from viatrace.errors import InputError
 from viatrace.road.network.arrays import Projection
 from viatrace.road.traces.filters import cut_trips, drop_impossible
-from viatrace.road.traces.trips import FIX, Status, Trips
+from viatrace.road.traces.trips import FIX, Status, Traces
 
 MAX_TRIP_FIXES = 500_000
 
@@ -19,7 +19,7 @@ class Cleaned(NamedTuple):
 
     rows: pl.DataFrame  # row, trip_id, time, lon, lat
     status: Ints  # (rows,) MATCHED for the fixes in `trips`
-    trips: Trips
+    trips: Traces
     row_of_fix: Ints  # (fixes,) position in `rows`
     labels: pl.DataFrame  # per trip: trip_id, vehicle_id, occupied
 
@@ -54,7 +54,7 @@ def clean(frame: pl.DataFrame, projection: Projection) -> Cleaned:
     usable = verdict == Status.MATCHED
     kept, start = kept[usable], _starts(trip[usable])
     labels = _label_trips(frame, kept, start, occupied[usable])
-    trips = Trips(
+    trips = Traces(
         start, fixes.take(kept), frame["vehicle"].to_numpy()[kept[start[:-1]]].astype(int)
     )
     return Cleaned(_label_rows(frame, kept, start, labels, status), status, trips, kept, labels)

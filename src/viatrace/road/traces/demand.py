@@ -1,4 +1,4 @@
-"""For the simulator: when and where vehicles go, and how fast the roads let them."""
+"""For generated traces: when and where vehicles go, and how fast the roads let them."""
 
 import numpy as np
 
@@ -6,9 +6,9 @@ from viatrace.arrays import Floats, Ints, starts_of
 from viatrace.errors import InputError
 from viatrace.jit import kernel
 from viatrace.progress import track
-from viatrace.road.choice.routes import Routes
 from viatrace.road.network.arrays import Graph, Network
-from viatrace.road.shortest import Tree, cost_to, explore, new_tree, path_to
+from viatrace.road.routing.dijkstra import Tree, cost_to, explore, new_tree, path_to
+from viatrace.road.routing.routes import Routes
 
 PERTURBATION = 0.1  # η of equation 1
 PEAK_HOURS = 8.0, 18.0
@@ -52,7 +52,8 @@ def draw_paths(
     perturbation: float = PERTURBATION,
 ) -> Routes:
     """Shortest paths between random links, each under its own perturbation of the costs."""
-    graph, tree = network.graph, new_tree(network.graph)
+    graph, tree = network.graph, new_tree(network.graph.turns)
+    graph = graph._replace(turns=graph.turns.without(graph.turn_banned))
     plain = graph.free_s * TOWN_MS if quickest else graph.length_m
     # Each trip reads its own window of one long draw, which costs far less than a draw each.
     factors = np.maximum(1 + perturbation * rng.standard_normal(2 * len(plain) + 10_000), 0.1)
@@ -74,7 +75,7 @@ def _draw_path(
     graph: Graph, cost: Floats, origin: int, limit: float, chance: float, tree: Tree, path: Ints
 ) -> int:
     """Write a path to a random link that is far enough away. Return its size, or 0 if none is."""
-    explore(graph, cost, origin, -1, limit, tree)
+    explore(graph.turns, cost, origin, -1, limit, tree)
     farthest, choices = 0.0, 0
     for link in range(len(cost)):
         if cost_to(tree, link) < np.inf:
@@ -82,7 +83,7 @@ def _draw_path(
     for link in range(len(cost)):
         far_enough = SHORTEST_SHARE * farthest < cost_to(tree, link) < np.inf
         # A route that begins or ends by turning round cannot be told from its GPS.
-        if far_enough and link != origin and tree.links[link].before != graph.reverse[link]:
+        if far_enough and link != origin and tree.links[link].previous != graph.reverse[link]:
             path[choices] = link
             choices += 1
     if not choices:

@@ -25,7 +25,7 @@ PARKED_WITHIN_M = 75.0
 @kernel
 def drop_impossible(start: Ints, fixes: Records, status: Ints) -> None:
     """Give a status to frozen fixes, second fixes at one time, and those no car could reach."""
-    price, before = np.empty(len(fixes)), np.empty(len(fixes), np.int64)
+    cost, before = np.empty(len(fixes)), np.empty(len(fixes), np.int64)
     usable = np.empty(len(fixes), np.int64)
     for trace in range(len(start) - 1):
         _mark_repeats(fixes, start[trace], start[trace + 1], status)
@@ -34,7 +34,7 @@ def drop_impossible(start: Ints, fixes: Records, status: Ints) -> None:
             if status[fix] == Status.MATCHED:
                 usable[count] = fix
                 count += 1
-        _keep_best_chain(fixes, usable, count, price, before, status)
+        _keep_best_chain(fixes, usable, count, cost, before, status)
 
 
 @hot
@@ -74,23 +74,23 @@ def _mark_repeats(fixes: Records, first: int, end: int, status: Ints) -> None:
 
 @hot
 def _keep_best_chain(
-    fixes: Records, usable: Ints, count: int, price: Floats, before: Ints, status: Ints
+    fixes: Records, usable: Ints, count: int, cost: Floats, before: Ints, status: Ints
 ) -> None:
     """Keep the chain of fixes with the fewest drops and jumps; of equal chains, the shortest."""
     last, least, earlier = -1, np.inf, -1
     for k in range(count):
-        price[k], before[k] = k, -1
+        cost[k], before[k] = k, -1
         if k and fixes[usable[k - 1]].time_s < fixes[usable[k]].time_s:
             earlier = k - 1
         for j in range(earlier, max(earlier - LOOK_BACK, -1), -1):
-            if k - j - 1 >= price[k]:
+            if k - j - 1 >= cost[k]:
                 break
-            through = price[j] + (k - j - 1) + 1e-9 * _apart_m(fixes, usable[j], usable[k])
+            through = cost[j] + (k - j - 1) + 1e-9 * _apart_m(fixes, usable[j], usable[k])
             through += 0.0 if _reachable(fixes, usable[j], usable[k]) else JUMP_PRICE
-            if through < price[k]:
-                price[k], before[k] = through, j
-        if price[k] + (count - 1 - k) < least:
-            last, least = k, price[k] + (count - 1 - k)
+            if through < cost[k]:
+                cost[k], before[k] = through, j
+        if cost[k] + (count - 1 - k) < least:
+            last, least = k, cost[k] + (count - 1 - k)
     for k in range(count - 1, -1, -1):
         if k == last:
             last = before[k]

@@ -1,4 +1,4 @@
-"""Fixes in any order, dealt into partitions of whole vehicles: in memory, or on disk if many."""
+"""Fixes in any order, cut into partitions of whole vehicles: in memory, or on disk if many."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -58,7 +58,7 @@ class Partition(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Dealt:
+class Partitioned:
     """All of an input. `scratch` holds it, unless it is in memory."""
 
     partitions: list[Partition]
@@ -66,8 +66,8 @@ class Dealt:
     scratch: Scratch | None
 
 
-def deal(batches: Iterable[pl.DataFrame], scratch: Scratch) -> Dealt:
-    """Deal out the batches, or find them dealt by an earlier run that was interrupted."""
+def partition_fixes(batches: Iterable[pl.DataFrame], scratch: Scratch) -> Partitioned:
+    """Partition the batches, or find that done by an earlier run that was interrupted."""
     if not scratch.was_left(_INDEX):
         held, starts, trips = [], [], []
         for batch, start in map(_by_bucket, batches):
@@ -113,7 +113,7 @@ def _spill(held: list[pl.DataFrame], batches: int, folder: Path) -> None:
 
 def _cut(
     batches: Sequence[pl.DataFrame | Path], starts: Ints, prefixed: bool, scratch: Scratch | None
-) -> Dealt:
+) -> Partitioned:
     total = starts.sum(0)
     size = int(np.clip(total[-1] // PARTITIONS, *PARTITION_ROWS))
     wanted = np.linspace(0, total[-1], max(1, total[-1] // size) + 1)
@@ -126,4 +126,4 @@ def _cut(
 
     parts = (list(slices(low, high)) for low, high in pairwise(edges))
     partitions = [Partition(k, part, prefixed) for k, part in enumerate(filter(None, parts))]
-    return Dealt(partitions, int(total[-1]), scratch)
+    return Partitioned(partitions, int(total[-1]), scratch)

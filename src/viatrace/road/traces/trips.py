@@ -34,17 +34,17 @@ class Status(IntEnum):
     EMPTY_POLYLINE = 9
 
 
-class Trips(NamedTuple):
+class Traces(NamedTuple):
     """Trip `k` has `fixes[start[k] : start[k + 1]]`: two or more, at rising times."""
 
     start: Ints
     fixes: Records
     vehicle: Ints  # (trips,) rising; each trip is its own vehicle where none is given
 
-    def take(self, trips: Ints) -> "Trips":
+    def take(self, trips: Ints) -> "Traces":
         """Some of the trips."""
         sizes = np.diff(self.start)[trips]
-        return Trips(starts_of(sizes), self.fixes.take(self.fixes_of(trips)), self.vehicle[trips])
+        return Traces(starts_of(sizes), self.fixes.take(self.fixes_of(trips)), self.vehicle[trips])
 
     def fixes_of(self, trips: Ints) -> Ints:
         """The positions in `fixes` of some trips' fixes."""

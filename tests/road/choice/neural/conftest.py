@@ -5,8 +5,8 @@ import pytest
 
 from tests.road.choice.builders import PLANTED, as_table, grid
 from viatrace.road.choice import learn
-from viatrace.road.choice.preferences import draw_routes
-from viatrace.road.choice.routes import Routes
+from viatrace.road.routing.routes import Routes
+from viatrace.road.simulation.preferences import draw_routes
 
 collect_ignore_glob = [] if find_spec("torch") else ["test_*.py"]
 

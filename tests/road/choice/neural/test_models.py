@@ -5,10 +5,11 @@ import polars as pl
 import pytest
 
 from tests.road.choice.builders import PLANTED, as_table, drive, ends_of, grid, streets, trips_of
-from viatrace.road.choice import explain, learn, predict, score
+from viatrace.road.assignment.prediction import predict
+from viatrace.road.choice import explain, learn, score
 from viatrace.road.choice.inputs.observed import read_routes
-from viatrace.road.choice.preferences import draw_routes
 from viatrace.road.network import Projection, build_network
+from viatrace.road.simulation.preferences import draw_routes
 from viatrace.settings import Settings
 
 POLICIES = ["airl", "gail", "bc", "dagger"]

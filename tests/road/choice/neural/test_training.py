@@ -69,8 +69,13 @@ def test_the_adversarial_game_alone_teaches_a_policy_from_scratch(problem, name)
 
 def test_the_paper_preset_learns_from_scratch_with_the_papers_settings(problem):
     model = model_class("airl").fit(*problem, Training(preset="paper", tuning={"iterations": 2}))
-    recipe, curve = model.recipe, model.tables["training"]
-    assert (recipe.epochs, recipe.batch, recipe.discount, recipe.steps) == (10, 64, 0.99, 8916)
+    hyperparameters, curve = model.hyperparameters, model.tables["training"]
+    assert (
+        hyperparameters.epochs,
+        hyperparameters.batch,
+        hyperparameters.discount,
+        hyperparameters.steps,
+    ) == (10, 64, 0.99, 8916)
     assert model.start is None
     assert curve["validation_lp"][-1] < 0.6 * curve["validation_lp"][0]
     assert curve["discriminator_accuracy"][1:].is_between(0, 1).all()

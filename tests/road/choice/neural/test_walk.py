@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from scipy.sparse.csgraph import dijkstra
 
 from tests.road.choice.builders import PLANTED, link_ids, routes_of, streets, trips_of
+from viatrace.road.choice.exact.cost_to_go import CostToGo, cheapest_shortcuts, summed_shortcuts
 from viatrace.road.choice.exact.pattern import find_pattern
 from viatrace.road.choice.features.congestion import hourly_congestion
 from viatrace.road.choice.mdp import build_mdp
@@ -14,11 +15,10 @@ from viatrace.road.choice.models.choice_sets import log_shares
 from viatrace.road.choice.models.mixed import Mixed
 from viatrace.road.choice.models.shortest import ShortestPath
 from viatrace.road.choice.neural import driving
-from viatrace.road.choice.neural.compass import Compass, cheapest_shortcuts, summed_shortcuts
 from viatrace.road.choice.neural.context import CONTEXT_FEATURES
 from viatrace.road.choice.neural.walk import Terrain
-from viatrace.road.choice.routes import Routes, Trips
-from viatrace.road.choice.turns import make_turns
+from viatrace.road.network.turns import make_turns
+from viatrace.road.routing.routes import Routes, Trips
 
 
 def guided(steps):
@@ -51,9 +51,9 @@ def test_the_compass_equals_dijkstra_and_the_matrix_inverse(seed, links, density
     cheapest, distance = cheapest_shortcuts(pattern, cost), dijkstra(turns.matrix(cost))
     sums = [np.linalg.inv(np.eye(links) - turns.matrix(np.exp(-k * cost))) for k in (1, 2)]
     cases = (
-        (Compass(pattern, cheapest, goal, layer, 1), [distance]),
-        (Compass(pattern, cheapest.reversed(), goal, layer, 1), [distance.T]),
-        (Compass(pattern, summed_shortcuts(pattern, [-cost, -2 * cost]), goal, layer, 2), sums),
+        (CostToGo(pattern, cheapest, goal, layer, 1), [distance]),
+        (CostToGo(pattern, cheapest.reversed(), goal, layer, 1), [distance.T]),
+        (CostToGo(pattern, summed_shortcuts(pattern, [-cost, -2 * cost]), goal, layer, 2), sums),
     )
     for compass, layers in cases:
         for _ in range(4):  # each reading starts from the chain that the last one left

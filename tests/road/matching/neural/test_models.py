@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from tests.road.matching.builders import along, trace
 from tests.road.matching.neural.test_shortlist import GRID, gather
 from viatrace.arrays import run_of
+from viatrace.road.matching.hmm.roads import prepare
 from viatrace.road.matching.neural.batches import make_batch
 from viatrace.road.matching.neural.chain import OFF_ROAD, marginals
 from viatrace.road.matching.neural.design import Design
@@ -17,7 +18,6 @@ from viatrace.road.matching.neural.features import describe_links
 from viatrace.road.matching.neural.fitting import has_stalled, link_probabilities, new_model
 from viatrace.road.matching.neural.stgm import TraceEncoder
 from viatrace.road.matching.neural.training import chronological_folds
-from viatrace.road.matching.roads import prepare
 
 GRAPH = describe_links(prepare(GRID))
 SHORT = gather(trace([(60, 103), (98, 104), (103, 140)]))[0]

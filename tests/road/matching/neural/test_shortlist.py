@@ -8,13 +8,13 @@ from scipy.sparse.csgraph import dijkstra
 from tests.road.matching.builders import along, grid, road, streets, trace
 from viatrace.arrays import run_of
 from viatrace.jit import kernel
+from viatrace.road.matching.calibration.noise import Noise
+from viatrace.road.matching.hmm.roads import prepare
 from viatrace.road.matching.neural import evidence as sizes
 from viatrace.road.matching.neural.features import describe_links, gather_evidence
 from viatrace.road.matching.neural.shortlist import LISTED_BEAM, MOST_LISTED, RESTART
 from viatrace.road.matching.neural.traces import STRETCH_FIXES, read_trace, stopping_place
 from viatrace.road.matching.neural.ways import forget, new_ways, ways_from
-from viatrace.road.matching.noise import Noise
-from viatrace.road.matching.roads import prepare
 from viatrace.road.traces.clean import clean
 
 GRID = grid()
@@ -43,7 +43,7 @@ def search(links, turns, ways, source, radius_m):
 @given(st.integers(0, len(GRID) - 1))
 def test_ways_cost_what_dijkstra_finds(source):
     roads = prepare(GRID)
-    links, turn_from = roads.links, GRID.graph.turn_from
+    links, turn_from = roads.links, GRID.graph.turns.source
     ways = new_ways(len(links), len(roads.turns))
     found = ways.items[slice(*search(links, roads.turns, ways, source, 1e6))]
     whole = links["rate"] * links["length_m"]

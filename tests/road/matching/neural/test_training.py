@@ -11,8 +11,8 @@ import viatrace
 from tests.road.matching.builders import grid, match
 from viatrace.cli import app
 from viatrace.errors import InputError
-from viatrace.road.matching.neural import fitting, kept
-from viatrace.road.matching.neural.design import Design, Plan, Training
+from viatrace.road.matching.neural import cache, fitting
+from viatrace.road.matching.neural.design import Design, Plan, Schedule
 from viatrace.road.matching.neural.folder import TrainedMatcher
 
 TOWN = grid(4)
@@ -76,7 +76,7 @@ def test_the_command_copies_a_fleet_and_its_folder_says_when_gps_differs(tmp_pat
 
 def test_a_named_matcher_is_trained_once_for_each_network(tmp_path, monkeypatch, gps):
     monkeypatch.setenv("VIATRACE_CACHE", str(tmp_path))
-    monkeypatch.setattr(kept, "Plan", lambda _: Plan(((Design(width=8), Training(epochs=1)),), 50))
+    monkeypatch.setattr(cache, "Plan", lambda _: Plan(((Design(width=8), Schedule(epochs=1)),), 50))
 
     def said(found):
         return next(line for line in found.summary["findings"] if str(tmp_path) in line)

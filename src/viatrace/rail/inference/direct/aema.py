@@ -29,7 +29,7 @@ class Attention(NamedTuple):
         return trains.normalised(score), chosen  # equation 30
 
 
-class Posterior(NamedTuple):
+class EgressPosterior(NamedTuple):
     """The ordinary E-step: each train in proportion to the density of its egress."""
 
     egress: Basis
@@ -59,7 +59,9 @@ def _objective(trains: Feasible, basis: Basis, share: Floats) -> Floats:
     return totals(group, share * basis.log_density(group, trains.egress_s), len(basis.centre))
 
 
-def _iterate(setting: Setting, basis: Basis, rule: type[Attention] | type[Posterior]) -> Learned:
+def _iterate(
+    setting: Setting, basis: Basis, rule: type[Attention] | type[EgressPosterior]
+) -> Learned:
     """The UE, UA and UM units in turn. Each exit and interval stops by itself."""
     trains = setting.trains
     group, running = trains.exit[trains.owner], np.ones(len(basis.centre), bool)
@@ -99,4 +101,4 @@ def fit_ema(setting: Setting) -> Learned:
 
 @direct_method
 def fit_aem(setting: Setting) -> Learned:
-    return _iterate(setting, adaptive_start(setting), Posterior)
+    return _iterate(setting, adaptive_start(setting), EgressPosterior)

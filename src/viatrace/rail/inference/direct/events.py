@@ -10,7 +10,12 @@ from scipy.special import stdtr, stdtrit
 
 from viatrace.arrays import Floats, run_of
 from viatrace.rail.inference import assignment as out
-from viatrace.rail.inference.assignment import Assignment, Fitted, busiest_exits, egress_table
+from viatrace.rail.inference.assignment import (
+    BlockAssignment,
+    FittedMethod,
+    busiest_exits,
+    egress_table,
+)
 from viatrace.rail.inference.direct.basis import Basis
 from viatrace.rail.inference.direct.feasible import INTERVALS, DirectNetwork, Feasible
 from viatrace.rail.inference.problem import Problem
@@ -47,7 +52,7 @@ class Learned(NamedTuple):
 def direct_method(learn: Callable[[Setting], Learned]) -> out.Method:
     """Make a whole method of a way to choose trains."""
 
-    def fit(problem: Problem) -> Fitted:
+    def fit(problem: Problem) -> FittedMethod:
         network = DirectNetwork.of(problem)
         trains = network.feasible(problem.journeys.sample)
         wait_s = _usual_waits(problem)
@@ -57,7 +62,7 @@ def direct_method(learn: Callable[[Setting], Learned]) -> out.Method:
         rule, steps = learn(Setting(trains, len(network.exit_station), entries, access, rng))
         tables = _history(problem, network, trains, steps) if steps else {}
         summary = {"iterations": max(len(steps) - 1, 0), "one_train_journeys": trains.alone.sum()}
-        return Fitted(DirectAssigner(network, rule, wait_s, access), tables, summary=summary)
+        return FittedMethod(DirectAssigner(network, rule, wait_s, access), tables, summary=summary)
 
     return fit
 
@@ -90,7 +95,7 @@ class DirectAssigner:
     wait_s: Floats
     access: Basis
 
-    def assign(self, taps: Taps, seed: int) -> Assignment:
+    def assign(self, taps: Taps, seed: int) -> BlockAssignment:
         network, trains = self.network, self.network.feasible(taps)
         found = out.no_itineraries(len(taps.origin))
         found.status[:] = out.NO_ROUTE
@@ -130,7 +135,7 @@ class DirectAssigner:
         ):
             flows[:, column] = np.bincount(calls - first_call, values, len(flows))
         by_route = np.bincount(trains.route, riders, len(network.chains.exit_walk))
-        return Assignment(found, first_call, flows, by_route)  # type: ignore[arg-type]
+        return BlockAssignment(found, first_call, flows, by_route)  # type: ignore[arg-type]
 
     def _access_s(self, trains: Feasible, rng: np.random.Generator) -> Floats:
         """By candidate. With several trains, a draw from the one-train journeys' posterior.

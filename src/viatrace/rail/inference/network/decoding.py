@@ -8,13 +8,20 @@ from viatrace.arrays import Floats, Ints
 from viatrace.jit import hot
 from viatrace.rail.inference.assignment import STRANDED, TRANSFERS, WAIT_S, Itineraries
 from viatrace.rail.inference.network.grid import up_to
-from viatrace.rail.inference.network.likelihood import AGES, Model, Rider, Sums, Trellis, depart
+from viatrace.rail.inference.network.likelihood import (
+    AGES,
+    MetroModel,
+    Rider,
+    Sums,
+    Trellis,
+    depart,
+)
 
 # Chances below this change no figure that is reported.
 NEGLIGIBLE = 1e-9
 
 
-class Paths(NamedTuple):
+class Backpointers(NamedTuple):
     """Work space, by candidate: the likeliest way to be aboard it."""
 
     best: Floats
@@ -24,17 +31,17 @@ class Paths(NamedTuple):
     given: Floats  # [candidate, 4]: from one source, its chance and the three sums that go with it
 
 
-def new_paths(trellis: Trellis) -> Paths:
+def new_paths(trellis: Trellis) -> Backpointers:
     size = len(trellis.aboard)
     floats = np.zeros(size), np.zeros(size), np.zeros((size, 4))
-    return Paths(np.zeros(size), np.zeros(size, np.int64), *floats)
+    return Backpointers(np.zeros(size), np.zeros(size, np.int64), *floats)
 
 
 @hot
 def trace_routes(
-    model: Model,
+    model: MetroModel,
     trellis: Trellis,
-    paths: Paths,
+    paths: Backpointers,
     sums: Sums,
     flows: Floats,
     rider: Rider,
@@ -57,9 +64,9 @@ def trace_routes(
 
 @hot
 def _trace_route(
-    model: Model,
+    model: MetroModel,
     trellis: Trellis,
-    paths: Paths,
+    paths: Backpointers,
     sums: Sums,
     flows: Floats,
     rider: Rider,
@@ -98,7 +105,13 @@ def _trace_route(
 
 @hot
 def _boardings_from(
-    model: Model, trellis: Trellis, paths: Paths, row: int, source: int, first: int, end: int
+    model: MetroModel,
+    trellis: Trellis,
+    paths: Backpointers,
+    row: int,
+    source: int,
+    first: int,
+    end: int,
 ) -> None:
     """From one source: each train's chance, times 1, the wait, trains missed and any missed."""
     for train in range(first, end):
@@ -134,9 +147,9 @@ def _boardings_from(
 
 @hot
 def write_itinerary(
-    model: Model,
+    model: MetroModel,
     trellis: Trellis,
-    paths: Paths,
+    paths: Backpointers,
     found: Itineraries,
     journey: int,
     rider: Rider,

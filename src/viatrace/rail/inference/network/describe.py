@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from viatrace.arrays import Floats
-from viatrace.rail.inference.assignment import Fitted, busiest_exits, egress_table
+from viatrace.rail.inference.assignment import FittedMethod, busiest_exits, egress_table
 from viatrace.rail.inference.network import walks
 from viatrace.rail.inference.network.em import Learner, Parameters
 from viatrace.rail.inference.network.expectation import PERIOD_HOURS
@@ -21,7 +21,7 @@ MIN_RIDERS = 0.5
 
 def describe(
     learner: Learner, parameters: Parameters, history: Floats, first_egress: Floats
-) -> Fitted:
+) -> FittedMethod:
     problem = learner.problem
     names = problem.timetable.stations["station"]
     gates = {names[int(k)]: parameters.gate_s[k] for k in np.flatnonzero(parameters.gate_s)}
@@ -72,7 +72,7 @@ def describe(
         )
         findings.append(f"Gate clocks look wrong, and are corrected, at {', '.join(listed)}.")
     shift_s = learner.shift_s(parameters)
-    return Fitted(
+    return FittedMethod(
         learner.explainer(parameters), tables, shift_s, parameters.gate_s, summary, findings
     )
 

@@ -11,11 +11,11 @@ from viatrace.rail.inference.network import refusal, shares, walks
 from viatrace.rail.inference.network.delays import Delays, update_delays
 from viatrace.rail.inference.network.expectation import PERIOD_HOURS, Explainer, expect, period_of
 from viatrace.rail.inference.network.grid import ERROR_SDS
-from viatrace.rail.inference.network.likelihood import AGES, NO_REASON, Model, Sums
+from viatrace.rail.inference.network.likelihood import AGES, NO_REASON, MetroModel, Sums
 from viatrace.rail.inference.problem import Problem
 from viatrace.rail.taps.blocks import Block, Taps
 from viatrace.rail.timetable.arrays import retimed
-from viatrace.rail.timetable.routes import Routes
+from viatrace.rail.timetable.routes import RouteSet
 from viatrace.settings import Settings
 
 # The chance of letting a train go for each of `REASONS`, at first and as a prior of so many riders.
@@ -27,10 +27,10 @@ MAX_NOISE_S = 55
 
 
 class Parameters(NamedTuple):
-    walks: walks.Walks
+    walks: walks.WalkTimes
     delays: Delays
     share: Floats  # by route
-    tastes: Floats
+    coefficients: Floats
     refusal: Floats  # [call, age]
     let_go: Floats  # [platform, reason]
     offset_s: Floats  # by line: added to its trains' times
@@ -65,7 +65,7 @@ class Learner:
             walks.start_walks(self.pooling),
             Delays(np.zeros(calls), np.zeros(2), 0.0),
             _usual_shares(self.problem.routes),
-            shares.START_TASTES,
+            shares.START_COEFFICIENTS,
             np.full((calls, AGES), refusal.START),
             np.tile(LET_GO, (timetable.platforms.height, 1)),
             np.zeros(timetable.service.line.max() + 1),
@@ -86,7 +86,7 @@ class Learner:
         service = self.problem.timetable.service
         if (shift_s := self.shift_s(parameters)).any():
             service = retimed(service, shift_s)
-        model = Model(
+        model = MetroModel(
             service,
             routes.rides,
             routes.chains,
@@ -119,7 +119,7 @@ class Learner:
             return old._replace(walks=new_walks), log_likelihood, sums
         routes = self.problem.routes
         features = shares.route_features(routes, walks.typical_s(self.pooling, new_walks))
-        tastes, share = shares.update_shares(routes, features, old.tastes, sums.routes)
+        coefficients, share = shares.update_shares(routes, features, old.coefficients, sums.routes)
         planned = old.delays.drift_s.any()
         new = old._replace(
             walks=new_walks,
@@ -127,7 +127,7 @@ class Learner:
             if planned
             else old.delays,
             share=share,
-            tastes=tastes,
+            coefficients=coefficients,
             refusal=refusal.update_refusal(self.departures, sums, wary=wary),
             let_go=_update_let_go(sums),
         )
@@ -146,9 +146,9 @@ def _update_let_go(sums: Sums) -> Floats:
     return let_go
 
 
-def _usual_shares(routes: Routes) -> Floats:
+def _usual_shares(routes: RouteSet) -> Floats:
     features = shares.route_features(routes, np.zeros(routes.walks.height))
-    return shares.logit(routes, features, shares.START_TASTES)
+    return shares.logit(routes, features, shares.START_COEFFICIENTS)
 
 
 def _rough_riders(problem: Problem) -> Floats:

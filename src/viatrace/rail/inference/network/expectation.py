@@ -17,18 +17,23 @@ from viatrace.rail.inference.assignment import (
     NO_FEASIBLE_TRAIN,
     NO_ROUTE,
     UNEXPLAINED,
-    Assignment,
+    BlockAssignment,
     Itineraries,
     no_itineraries,
 )
-from viatrace.rail.inference.network.decoding import Paths, new_paths, trace_routes, write_itinerary
+from viatrace.rail.inference.network.decoding import (
+    Backpointers,
+    new_paths,
+    trace_routes,
+    write_itinerary,
+)
 from viatrace.rail.inference.network.likelihood import (
     AGES,
     ALIGHTS,
     COLUMNS,
     OFFERED,
     REFUSED,
-    Model,
+    MetroModel,
     Rider,
     Sums,
     Trellis,
@@ -59,7 +64,7 @@ def period_of(hour: Floats) -> Ints:
     return (np.searchsorted(PERIOD_HOURS, hour, "right") - 1) % len(PERIOD_HOURS)
 
 
-class _Journeys(NamedTuple):
+class _JourneyArrays(NamedTuple):
     pair: Ints
     order: Ints  # by pair, so that one journey finds the last one's routes and walks in the cache
     period: Ints
@@ -73,7 +78,7 @@ class _Journeys(NamedTuple):
 class Explainer:
     """A model, with the corrections of the gates' clocks."""
 
-    model: Model
+    model: MetroModel
     gate_s: Floats
     """By station."""
     latest_s: Floats
@@ -85,7 +90,7 @@ class Explainer:
         """Each journey's log-likelihood; the sums; and when decoding, itineraries and flows."""
         model, count = self.model, len(taps.origin)
         pair = taps.origin.astype(np.int64) * len(self.gate_s) + taps.destination
-        journeys = _Journeys(
+        journeys = _JourneyArrays(
             pair,
             np.argsort(pair, kind="stable"),
             period_of(taps.hour),
@@ -110,15 +115,15 @@ class Explainer:
         """Each journey's log density of its exit time, given the rest."""
         return self.explain(taps, SCORE)[0]
 
-    def assign(self, taps: Taps, seed: int) -> Assignment:
+    def assign(self, taps: Taps, seed: int) -> BlockAssignment:
         _, sums, found, flows = self.explain(taps, DECODE)
         flows[:, LEFT_BEHIND] = sums.calls[:, REFUSED : REFUSED + AGES].sum(axis=1)
         flows[:, BOARDED] = boarded(sums)
         flows[:, ALIGHTED] = sums.calls[:, ALIGHTS]
-        return Assignment(found, sums.first_call, flows, sums.routes)
+        return BlockAssignment(found, sums.first_call, flows, sums.routes)
 
 
-def new_sums(model: Model, first_call: int, end_call: int) -> Sums:
+def new_sums(model: MetroModel, first_call: int, end_call: int) -> Sums:
     return Sums(
         np.zeros(model.within.shape),
         np.zeros(len(model.share)),
@@ -154,10 +159,10 @@ def _expect_block(explainer: Explainer, block: Block) -> tuple[float, int, Sums]
 
 @kernel
 def _explain(
-    model: Model,
-    journeys: _Journeys,
+    model: MetroModel,
+    journeys: _JourneyArrays,
     trellis: Trellis,
-    paths: Paths,
+    paths: Backpointers,
     sums: Sums,
     found: Itineraries,
     flows: Floats,
@@ -189,7 +194,7 @@ def _explain(
 
 
 @hot
-def _sum_routes(model: Model, trellis: Trellis, rider: Rider) -> tuple[float, bool]:
+def _sum_routes(model: MetroModel, trellis: Trellis, rider: Rider) -> tuple[float, bool]:
     """The journey's likelihood, and whether any trains fit it at all."""
     likelihood, feasible = 0.0, False
     for slot in range(rider.routes):

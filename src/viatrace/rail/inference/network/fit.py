@@ -8,7 +8,7 @@ import numpy as np
 from viatrace.arrays import Floats
 from viatrace.io.scratch import whole
 from viatrace.progress import track
-from viatrace.rail.inference.assignment import Fitted
+from viatrace.rail.inference.assignment import FittedMethod
 from viatrace.rail.inference.network import refusal, walks
 from viatrace.rail.inference.network.clocks import set_clocks
 from viatrace.rail.inference.network.delays import Delays, allow_delays, look_planned
@@ -35,7 +35,7 @@ class Progress(NamedTuple):
     first_egress: Floats
 
 
-def fit_network(problem: Problem) -> Fitted:
+def fit_network(problem: Problem) -> FittedMethod:
     learner, saved = Learner.of(problem), problem.scratch.path / "network.npz"
     if saved.exists():
         progress = _load(saved)
@@ -105,6 +105,6 @@ def _save(progress: Progress, path: Path) -> None:
 def _load(path: Path) -> Progress:
     with np.load(path) as archive:
         arrays = iter([array if array.ndim else float(array) for array in archive.values()])
-    parts = [kind._make(next(arrays) for _ in kind._fields) for kind in (walks.Walks, Delays)]
+    parts = [kind._make(next(arrays) for _ in kind._fields) for kind in (walks.WalkTimes, Delays)]
     rest = [next(arrays) for _ in Parameters._fields[2:]]
     return Progress(Parameters._make(parts + rest), *arrays)  # type: ignore[arg-type]

@@ -35,7 +35,7 @@ MAX_PULL = 1 / 15
 OFFERED, REFUSED, ALIGHTS, PULL, PRECISION, COLUMNS = 0, AGES, *range(2 * AGES, 2 * AGES + 4)
 
 
-class Model(NamedTuple):
+class MetroModel(NamedTuple):
     """The network and the parameters, as kernels read them. A row is one walk in one period."""
 
     service: Service
@@ -105,7 +105,7 @@ def new_trellis() -> Trellis:
 
 
 @hot
-def list_candidates(model: Model, trellis: Trellis, rider: Rider, slot: int) -> bool:
+def list_candidates(model: MetroModel, trellis: Trellis, rider: Rider, slot: int) -> bool:
     """Fill a route's stages with the trains that fit between the taps; false if none does."""
     service, rides, chains = model.service, model.rides, model.chains
     route, tap_in_s = rider.first_route + slot, rider.tap_in_s
@@ -189,7 +189,7 @@ def _reason(service: Service, rides: Rides, ride: int, place: int, alight: int) 
 
 
 @hot
-def forward(model: Model, trellis: Trellis, rider: Rider, slot: int) -> float:
+def forward(model: MetroModel, trellis: Trellis, rider: Rider, slot: int) -> float:
     """The chance of the route times the density of the exit time on it."""
     chains, route = model.chains, rider.first_route + slot
     legs = chains.leg_start[route + 1] - chains.leg_start[route]
@@ -221,7 +221,7 @@ def forward(model: Model, trellis: Trellis, rider: Rider, slot: int) -> float:
 
 
 @hot
-def depart(model: Model, trellis: Trellis, train: int) -> float:
+def depart(model: MetroModel, trellis: Trellis, train: int) -> float:
     """Move the queue past one train, and return the part of it that boards."""
     tries = 1.0 - model.let_go[trellis.reason[train]]
     boards = 0.0
@@ -236,7 +236,7 @@ def depart(model: Model, trellis: Trellis, train: int) -> float:
 
 @hot
 def backward(
-    model: Model, trellis: Trellis, sums: Sums, rider: Rider, slot: int, scale: float
+    model: MetroModel, trellis: Trellis, sums: Sums, rider: Rider, slot: int, scale: float
 ) -> None:
     """Add a route's expectations to the sums. `scale` is the weight over the likelihood."""
     chains, route = model.chains, rider.first_route + slot
@@ -285,7 +285,7 @@ def backward(
 
 @hot
 def _board_backward(
-    model: Model, trellis: Trellis, sums: Sums, first: int, end: int, scale: float
+    model: MetroModel, trellis: Trellis, sums: Sums, first: int, end: int, scale: float
 ) -> None:
     """Walk back along one leg's trains. `queue` holds the worth of still waiting, by age."""
     for age in range(AGES):

@@ -4,42 +4,42 @@ import numpy as np
 
 from viatrace.arrays import Floats, Ints
 from viatrace.jit import kernel
-from viatrace.rail.timetable.routes import Chains, Routes
+from viatrace.rail.timetable.routes import Chains, RouteSet
 
 # Utility per minute of a route's cost, per minute of walking, per change of trains beyond what
 # the cost holds for it, and per use of another station's gates.
-START_TASTES = np.array([-0.3, 0.0, 0.0, 0.0])
+START_COEFFICIENTS = np.array([-0.3, 0.0, 0.0, 0.0])
 # The prior on those, as a precision; and on a pair's shares, as so many riders.
-TASTE_PRECISION = 20.0
+PRIOR_PRECISION = 20.0
 PAIR_RIDERS = 8.0
 # No route that fits the taps is ruled out altogether.
 MIN_SHARE = 1e-3
 
 
-def route_features(routes: Routes, walk_s: Floats) -> Floats:
-    """[route, taste], relative to the pair's first route."""
+def route_features(routes: RouteSet, walk_s: Floats) -> Floats:
+    """[route, column], relative to the pair's first route."""
     linked = (routes.walks["start_station"] != routes.walks["end_station"]).to_numpy() * 1.0
-    features = np.empty((len(routes.cost_s), len(START_TASTES)))
+    features = np.empty((len(routes.cost_s), len(START_COEFFICIENTS)))
     _describe(routes.chains, routes.cost_s, walk_s, linked, features)
     return features
 
 
-def logit(routes: Routes, features: Floats, tastes: Floats) -> Floats:
-    weight = np.exp((features @ tastes).clip(-30, 30))
+def logit(routes: RouteSet, features: Floats, coefficients: Floats) -> Floats:
+    weight = np.exp((features @ coefficients).clip(-30, 30))
     return _as_shares(routes.chains.pair_start, weight)
 
 
 def update_shares(
-    routes: Routes, features: Floats, tastes: Floats, riders: Floats
+    routes: RouteSet, features: Floats, coefficients: Floats, riders: Floats
 ) -> tuple[Floats, Floats]:
-    """One Newton step on the tastes, then the shares of each route."""
-    gradient = -TASTE_PRECISION * (tastes - START_TASTES)
-    curvature = TASTE_PRECISION * np.eye(len(tastes))
-    usual, pair_start = logit(routes, features, tastes), routes.chains.pair_start
+    """One Newton step on the coefficients, then the shares of each route."""
+    gradient = -PRIOR_PRECISION * (coefficients - START_COEFFICIENTS)
+    curvature = PRIOR_PRECISION * np.eye(len(coefficients))
+    usual, pair_start = logit(routes, features, coefficients), routes.chains.pair_start
     _add_slopes(pair_start, features, usual, riders, gradient, curvature)
-    tastes = tastes + np.linalg.solve(curvature, gradient).clip(-0.3, 0.3)
-    usual = np.maximum(logit(routes, features, tastes), MIN_SHARE)
-    return tastes, _as_shares(pair_start, riders + PAIR_RIDERS * usual)
+    coefficients = coefficients + np.linalg.solve(curvature, gradient).clip(-0.3, 0.3)
+    usual = np.maximum(logit(routes, features, coefficients), MIN_SHARE)
+    return coefficients, _as_shares(pair_start, riders + PAIR_RIDERS * usual)
 
 
 @kernel
@@ -57,8 +57,8 @@ def _describe(
             features[route, 2] = end_leg - first_leg
             features[route, 3] = linked[chains.walk[first_leg]] + linked[chains.exit_walk[route]]
         for route in range(end - 1, first - 1, -1):
-            for taste in range(features.shape[1]):
-                features[route, taste] -= features[first, taste]
+            for column in range(features.shape[1]):
+                features[route, column] -= features[first, column]
 
 
 @kernel
@@ -83,19 +83,19 @@ def _add_slopes(
     curvature: Floats,
 ) -> None:
     """Add the logit's first derivatives, and minus its second."""
-    tastes, mean = len(gradient), np.empty(len(gradient))
+    coefficients, mean = len(gradient), np.empty(len(gradient))
     for pair in range(len(pair_start) - 1):
         first, end, total = pair_start[pair], pair_start[pair + 1], 0.0
         mean[:] = 0.0
         for route in range(first, end):
             total += riders[route]
-            for a in range(tastes):
+            for a in range(coefficients):
                 mean[a] += usual[route] * features[route, a]
         for route in range(first, end if total else first):
-            for a in range(tastes):
+            for a in range(coefficients):
                 excess = features[route, a] - mean[a]
                 gradient[a] += riders[route] * excess
-                for b in range(tastes):
+                for b in range(coefficients):
                     curvature[a, b] += (
                         total * usual[route] * excess * (features[route, b] - mean[b])
                     )

@@ -14,7 +14,7 @@ from scipy.special import ndtr
 from viatrace.arrays import Floats, Ints
 from viatrace.rail.inference.network.grid import BINS, KNOTS_S, MIDDLE_S, WIDTH_S, ZERO, blur
 from viatrace.rail.timetable.arrays import Timetable
-from viatrace.rail.timetable.routes import ACCESS, EGRESS, TRANSFER, WALK_KINDS, Routes
+from viatrace.rail.timetable.routes import ACCESS, EGRESS, TRANSFER, WALK_KINDS, RouteSet
 
 # Short starts stick, and then explain slow walkers as riders left behind.
 START_MEDIAN_S, START_SPREAD = 180.0, 0.6
@@ -45,7 +45,7 @@ class Pooling:
     stated: Floats  # by group: the log of the time that a link states, or NaN
 
 
-class Walks(NamedTuple):
+class WalkTimes(NamedTuple):
     """In log seconds."""
 
     centre: Floats  # [part, group]
@@ -70,7 +70,7 @@ class Errors(NamedTuple):
         return blur(self.noise_s, self.entry_step_s if kind == ACCESS else -self.exit_step_s)
 
 
-def pool_walks(timetable: Timetable, routes: Routes, riders: Floats) -> Pooling:
+def pool_walks(timetable: Timetable, routes: RouteSet, riders: Floats) -> Pooling:
     """`riders[walk, period]` is a rough count, which decides the periods that stand alone."""
     halls = timetable.platforms.group_by("track").agg(
         pl.col("station").first(), pl.col("line").unique().sort().str.join("\n")
@@ -95,9 +95,9 @@ def pool_walks(timetable: Timetable, routes: Routes, riders: Floats) -> Pooling:
 
 def start_walks(
     pooling: Pooling, median_s: float = START_MEDIAN_S, spread: float = START_SPREAD
-) -> Walks:
+) -> WalkTimes:
     groups, rows = len(pooling.kind), len(pooling.walk)
-    return Walks(
+    return WalkTimes(
         np.tile(np.fmax(pooling.stated, np.log(median_s)), (PARTS, 1)),
         np.full((PARTS, groups), spread),
         np.stack([np.ones(groups), np.zeros(groups)]),
@@ -108,7 +108,7 @@ def start_walks(
     )
 
 
-def chances(pooling: Pooling, walks: Walks) -> Floats:
+def chances(pooling: Pooling, walks: WalkTimes) -> Floats:
     """[part, row, bin from zero]: the chance of each true length. The last part lingers."""
     group = pooling.group
     linger = walks.linger[pooling.kind[group]]
@@ -144,8 +144,8 @@ def tabulate(pooling: Pooling, parts: Floats, errors: Errors) -> dict[str, Float
 
 
 def update_walks(
-    pooling: Pooling, walks: Walks, parts: Floats, errors: Errors, slope: Floats
-) -> Walks:
+    pooling: Pooling, walks: WalkTimes, parts: Floats, errors: Errors, slope: Floats
+) -> WalkTimes:
     """The M-step, from the slope of the log-likelihood with respect to the cumulative tables."""
     group, kind, groups = pooling.group, pooling.kind, len(pooling.kind)
     by_bin = np.maximum(np.cumsum(slope[:, :0:-1], axis=1)[:, ::-1], 0)
@@ -174,7 +174,7 @@ def update_walks(
     weight = np.where(split, (n + 1) / (n.sum(axis=0) + PARTS), walks.weight)
     residual = (first[:PARTS] - count[:PARTS] * centres[:, group]).sum(axis=0)
     shift = residual / (count[:PARTS].sum(axis=0) + SHIFT_RIDERS)
-    return Walks(centres, spreads, weight, shift, doubt, linger.clip(*LINGER_RANGE), riders)
+    return WalkTimes(centres, spreads, weight, shift, doubt, linger.clip(*LINGER_RANGE), riders)
 
 
 def _one_lognormal(
@@ -202,7 +202,7 @@ def _one_lognormal(
     return centre, variance, variance / (n + MEDIAN_RIDERS)
 
 
-def split_peaks(pooling: Pooling, walks: Walks) -> Walks:
+def split_peaks(pooling: Pooling, walks: WalkTimes) -> WalkTimes:
     """Give busy exits a second lognormal: a platform often has a near way out and a far one."""
     riders = np.bincount(pooling.group, walks.riders, len(pooling.kind))
     split = (pooling.kind == EGRESS) & (riders >= SECOND_PEAK_RIDERS) & (walks.weight[1] == 0)
@@ -214,7 +214,7 @@ def split_peaks(pooling: Pooling, walks: Walks) -> Walks:
     )
 
 
-def typical_s(pooling: Pooling, walks: Walks) -> Floats:
+def typical_s(pooling: Pooling, walks: WalkTimes) -> Floats:
     """By walk: the geometric mean of its length."""
     logs = (walks.centre * walks.weight).sum(axis=0)[pooling.group] + walks.shift
     return np.exp(logs[: len(pooling.row)])

@@ -16,6 +16,10 @@ from viatrace.road.choice.exact.pattern import Pattern
 LEAST_PIVOT = 1e-6
 
 
+class DivergenceError(ArithmeticError):
+    """Loops are so cheap that the sum over all routes is infinite."""
+
+
 class Factors(NamedTuple):
     up: Floats  # (entries,) from a node to its ancestor
     down: Floats  # (entries,) from the ancestor to the node

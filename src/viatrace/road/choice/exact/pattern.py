@@ -14,7 +14,7 @@ from scipy.sparse.linalg import splu
 from viatrace.arrays import Ints, run_of, starts_of
 from viatrace.errors import InputError
 from viatrace.jit import kernel
-from viatrace.road.choice.turns import Turns
+from viatrace.road.network.turns import Turns
 
 MOST_OPERATIONS = 20_000_000_000  # of one factorisation: half a minute, and a fit needs hundreds
 

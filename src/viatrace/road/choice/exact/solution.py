@@ -12,19 +12,23 @@ import numpy as np
 from scipy.sparse.csgraph import dijkstra
 
 from viatrace.arrays import Floats, Ints
-from viatrace.road.choice.exact.factors import Factors, blank_factors, factorise, weight_gradient
+from viatrace.road.choice.exact.cost_to_go import Columns, Shortcuts, new_columns, read_values
+from viatrace.road.choice.exact.factors import (
+    DivergenceError,
+    Factors,
+    blank_factors,
+    factorise,
+    weight_gradient,
+)
 from viatrace.road.choice.exact.labels import Labels, Pairs, add_gradient, find_entries, plan_pairs
 from viatrace.road.choice.exact.pattern import Pattern
-from viatrace.road.choice.exact.walks import draw_walks, likeliest_walks, new_column, whole_columns
-from viatrace.road.choice.routes import Routes, Trips
-from viatrace.road.choice.turns import Turns, new_tree
+from viatrace.road.choice.exact.walks import draw_walks, likeliest_walks
+from viatrace.road.network.turns import Turns
+from viatrace.road.routing.dijkstra import new_tree
+from viatrace.road.routing.routes import Routes, Trips
 
 # Below this, terms that underflowed could matter, and the reciprocal could overflow.
 LEAST_SUM = 1e-250
-
-
-class DivergenceError(ArithmeticError):
-    """Loops are so cheap that the sum over all routes is infinite."""
 
 
 class Batch(NamedTuple):
@@ -43,7 +47,7 @@ def plan_batch(turns: Turns, pattern: Pattern, trips: Trips) -> Batch:
     return Batch(turns, pattern, trips, pairs, goal + len(trips))
 
 
-class _Part(NamedTuple):
+class _Factorised(NamedTuple):
     """One factorisation, and the trips for which it is accurate."""
 
     batch: Batch
@@ -62,7 +66,7 @@ class Solution:
         self.batch = batch
         self.value = np.empty(len(batch.trips))
         """The log-sum of each trip: ln P(route) = utility of the route − value."""
-        self._parts: list[_Part] = []
+        self._parts: list[_Factorised] = []
         rows = self._solve(batch, np.arange(len(batch.trips)), utility, np.zeros(batch.turns.links))
         while len(rows):
             # These trips are so long that their sums underflow. Measuring utility against the
@@ -114,7 +118,9 @@ class Solution:
         trips = batch.trips.take(solved)
         shift = base[trips.origin] - base[trips.destination]
         self.value[rows[solved]] = np.log(sums[solved] / entries[batch.goal[solved]]) + shift
-        self._parts.append(_Part(batch, weight, factors, entries, labels, solved, rows[solved]))
+        self._parts.append(
+            _Factorised(batch, weight, factors, entries, labels, solved, rows[solved])
+        )
         return rows[~accurate]
 
     def _walk(self, walks: Callable[..., tuple[Ints, Ints]], last: Any) -> Routes:
@@ -123,8 +129,8 @@ class Solution:
         for part in self._parts:
             rows = part.rows[np.argsort(trips.destination[part.rows], kind="stable")]
             ends = trips.origin[rows].astype(np.int32), trips.destination[rows].astype(np.int32)
-            column = new_column(pattern)
-            start, links = walks(turns, part.weight, pattern, part.factors, *ends, column, last)
+            shortcuts, column = _one_layer(pattern, part.factors)
+            start, links = walks(turns, part.weight, pattern, shortcuts, *ends, column, last)
             found.append(Routes(start, links, trips.hour[rows]))
             places.append(rows)
         return Routes.scatter(found, places, trips.hour)
@@ -137,7 +143,10 @@ def link_values(turns: Turns, pattern: Pattern, utility: Floats, destinations: I
         factors = factorise(pattern, np.exp(utility))
         if factors is None:
             raise DivergenceError
-        sums = whole_columns(pattern, factors, goals.astype(np.int32), new_column(pattern))
+        order = np.arange(len(goals) * turns.links)
+        row, link = np.divmod(order, turns.links)
+        queries = 0 * row, goals[row].astype(np.int64), link, order
+        sums = read_values(pattern, *_one_layer(pattern, factors), *queries).reshape(len(goals), -1)
         with np.errstate(divide="ignore"):
             return np.log(sums / sums[np.arange(len(goals)), goals, None])
 
@@ -147,6 +156,12 @@ def link_values(turns: Turns, pattern: Pattern, utility: Floats, destinations: I
         rebased, base = _rebased(turns, utility, destinations[k])
         found[k] = values(rebased, destinations[k : k + 1])[0] + base
     return found
+
+
+def _one_layer(pattern: Pattern, factors: Factors) -> tuple[Shortcuts, Columns]:
+    """One factorisation, and a whole column that is aimed at one goal after another."""
+    shortcuts = Shortcuts(factors.up[None], factors.down[None], factors.pivot[None], False)
+    return shortcuts, new_columns(pattern, np.zeros(1, np.int64), 1, whole=True)
 
 
 def _rebased(turns: Turns, utility: Floats, destination: int) -> tuple[Floats, Floats]:

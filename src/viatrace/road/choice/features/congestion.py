@@ -8,8 +8,8 @@ import polars as pl
 from viatrace.arrays import Floats, Ints
 from viatrace.road.choice.features.static import class_ranks
 from viatrace.road.choice.features.table import CONGESTION, Feature
-from viatrace.road.choice.routes import HOURS
 from viatrace.road.network import Network
+from viatrace.road.routing.routes import HOURS
 
 DELAY = Feature("delay_min", CONGESTION, "a minute lost to congestion")
 

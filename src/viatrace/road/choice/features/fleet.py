@@ -13,8 +13,8 @@ import polars as pl
 from viatrace.arrays import Floats, Ints
 from viatrace.road.choice.features.congestion import Congestion, merge_hours, with_any_hour
 from viatrace.road.choice.features.static import class_ranks
-from viatrace.road.choice.routes import HOURS
 from viatrace.road.network import Network
+from viatrace.road.routing.routes import HOURS
 
 MOST_PERIODS = 4  # off-peak, two peaks and their shoulders
 SAME_LEVEL = 0.05  # hours whose times differ by under 5% are the same to a driver

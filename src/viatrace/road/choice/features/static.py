@@ -53,7 +53,7 @@ _NOT_FEATURES = re.compile(
 def static_features(network: Network) -> dict[Feature, Floats]:
     """One value per turn of `network.graph` for each feature, those that matter most first."""
     graph = network.graph
-    source, target, angle = graph.turn_from, graph.turn_to, graph.turn_angle
+    source, target, angle = graph.turns.source, graph.turns.target, graph.turn_angle
     km = graph.length_m[target] / 1000
     back = graph.turn_back | (np.abs(angle) > U_TURN_RAD)
     values: dict[Feature, Any] = {

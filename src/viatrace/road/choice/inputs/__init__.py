@@ -1,1 +1,1 @@
-"""Readers of routes, trips, zones, traffic and points of interest."""
+"""Readers of observed routes and points of interest."""

@@ -8,7 +8,7 @@ import polars as pl
 from viatrace.arrays import Floats
 from viatrace.io.coordinates import fitting_crs, to_wgs84
 from viatrace.io.tables import Column, Table
-from viatrace.road.choice.routes import HOURS, NO_HOUR
+from viatrace.road.routing.routes import HOURS, NO_HOUR
 from viatrace.settings import Settings
 
 DEPART = Column(

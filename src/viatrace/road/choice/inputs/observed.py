@@ -10,8 +10,8 @@ import polars as pl
 from viatrace.arrays import Ints, run_of, starts_of
 from viatrace.errors import InputError
 from viatrace.io.results import Result
+from viatrace.io.results.tally import describe_tally
 from viatrace.io.tables import Source
-from viatrace.io.tally import describe_tally
 from viatrace.road.choice.inputs.common import hours_of
 from viatrace.road.choice.inputs.route_lists import (
     NO_CHOICE,
@@ -20,10 +20,9 @@ from viatrace.road.choice.inputs.route_lists import (
     read_lists,
     tally_rows,
 )
-from viatrace.road.choice.routes import Routes
-from viatrace.road.choice.turns import make_turns
 from viatrace.road.network import Network, read_network
 from viatrace.road.network.contraflow import mended_like
+from viatrace.road.routing.routes import Routes
 from viatrace.settings import Options, Settings
 
 USUAL_TRIP = timedelta(minutes=30)  # later links of a longer trip belong to a later hour
@@ -160,9 +159,9 @@ def require_routes(observed: Observed, least: int, purpose: str) -> None:
 
 def _check(routes: Routes, network: Network) -> tuple[Routes, pl.Series, dict[str, Ints]]:
     """The routes tidied, a status for each, and the places in their links of each fault."""
-    turns = make_turns(len(network), network.graph.turn_from, network.graph.turn_to)
+    turns = network.graph.turns
     route, links = run_of(routes.start), routes.links
-    unjoined = np.flatnonzero(routes.continues)[turns.along(routes) < 0]
+    unjoined = np.flatnonzero(routes.continues)[routes.turns_made(turns) < 0]
     repeated = unjoined[links[unjoined] == links[unjoined + 1]]  # as when there is a row per fix
     faults = {
         "not_connected": np.setdiff1d(unjoined, repeated),

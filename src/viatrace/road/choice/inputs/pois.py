@@ -11,9 +11,9 @@ from viatrace.io.coordinates import points_in_wgs84
 from viatrace.io.tables import Column, Schema, Source, files_on_disk, read_table
 from viatrace.io.tables.sources import suffix
 from viatrace.road.choice.features.land_use import LAND_USES, OTHER
-from viatrace.road.choice.inputs import amap
-from viatrace.road.choice.inputs.places import in_metres
 from viatrace.road.network import Network
+from viatrace.road.network.places import in_metres
+from viatrace.road.times import amap
 from viatrace.settings import Settings
 
 _CATEGORY = Column(

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import polars as pl
 
 from viatrace.errors import InputError
-from viatrace.io.folders import SUMMARY
 from viatrace.io.results import Result
+from viatrace.io.results.folders import SUMMARY
 from viatrace.io.tables import Column, Schema, Source, pick_schema, read_table
 from viatrace.io.tables.sources import is_path
 from viatrace.road.choice.inputs.common import DEPART, with_departures

@@ -10,8 +10,8 @@ from viatrace.arrays import Flags, Floats, Ints, ranges, run_of, starts_of
 from viatrace.parallel import map_partitions
 from viatrace.road.choice.mdp import Mdp
 from viatrace.road.choice.models.protocol import Assignment, ChoiceModel, assign_routes
-from viatrace.road.choice.routes import Routes, Trips
-from viatrace.road.choice.turns import can_arrive, make_turns, penalised_routes
+from viatrace.road.routing.routes import Routes, Trips
+from viatrace.road.routing.shortest import can_arrive, penalised_routes
 from viatrace.settings import Settings
 
 # Link penalty: after each search, the links of the route found become this much dearer.
@@ -91,7 +91,7 @@ def generate_sets(mdp: Mdp, trips: Trips, rounds: int = ROUNDS) -> ChoiceSets:
 def _lawful_routes(mdp: Mdp, cost: Floats, trips: Trips, rounds: int) -> Routes:
     """Routes that obey the turn bans, unless a trip has no other way."""
     graph = mdp.network.graph
-    every_turn = make_turns(mdp.turns.links, graph.turn_from, graph.turn_to)
+    every_turn = graph.turns
     banned = graph.turn_banned[every_turn.find(mdp.turns.source, mdp.turns.target)]
     lawful = mdp.turns.without(banned)
     can = can_arrive(lawful, trips)

@@ -20,7 +20,7 @@ from viatrace.road.choice.features.static import (
 )
 from viatrace.road.choice.features.table import Feature
 from viatrace.road.choice.mdp import Mdp
-from viatrace.road.choice.routes import Routes
+from viatrace.road.routing.routes import Routes
 
 # Priors are in utility per typical value of a feature, so units change nothing. They are wide
 # enough to leave the main terms at their maximum likelihood, and keep a rare one finite.
@@ -78,7 +78,7 @@ class Identification(NamedTuple):
         if self.time_by_class:
             notes.append(
                 "Free-flow speeds here follow from road class alone, so time_min gets whatever "
-                "part of the taste for classes speed can explain. Read the two together."
+                "part of the preference for classes speed can explain. Read the two together."
             )
         return notes
 

@@ -6,7 +6,7 @@ from scipy.sparse.csgraph import dijkstra
 from viatrace.arrays import Flags
 from viatrace.road.choice.mdp import Mdp
 from viatrace.road.choice.models.logit import Logit
-from viatrace.road.choice.routes import Routes
+from viatrace.road.routing.routes import Routes
 
 NEAR_M = 500.0
 # Expected trips on a link, in all, below which leaving it out changes LP by about 0.0001.

@@ -13,9 +13,10 @@ from scipy.special import logsumexp, softmax
 
 from viatrace.arrays import Floats, Ints
 from viatrace.parallel import map_partitions
-from viatrace.road.choice.exact.solution import Batch, DivergenceError, Solution
+from viatrace.road.choice.exact.factors import DivergenceError
+from viatrace.road.choice.exact.solution import Batch, Solution
 from viatrace.road.choice.mdp import Mdp
-from viatrace.road.choice.routes import Routes
+from viatrace.road.routing.routes import Routes
 from viatrace.settings import Settings
 
 # Cheap loops in a corner that no trip visits make the sums diverge with no warning from the

@@ -14,8 +14,8 @@ from viatrace.road.choice.exact.solution import Solution, plan_batch
 from viatrace.road.choice.features.table import Feature
 from viatrace.road.choice.mdp import Mdp, carry
 from viatrace.road.choice.models.protocol import Assignment, ChoiceModel, Reward, State
-from viatrace.road.choice.routes import Routes, Trips
-from viatrace.road.choice.turns import can_arrive
+from viatrace.road.routing.routes import Routes, Trips
+from viatrace.road.routing.shortest import can_arrive
 
 LOCAL = "local"
 LINK_EFFECT = Feature("link_effect", LOCAL, "what drivers know about a link")
@@ -153,7 +153,7 @@ class Logit(ChoiceModel):
         weights = self.share @ self.coefficients
         if self.link_effect is None or self.turn_effect is None:
             return Reward(features, values, weights)
-        made = mdp.turns.along(routes)
+        made = routes.turns_made(mdp.turns)
         link_effect = carry(self.share @ self.link_effect, mdp.known_link[mdp.turns.target[made]])
         turn_effect = carry(self.share @ self.turn_effect, mdp.known_turn[made])
         values = np.column_stack([values, link_effect, turn_effect])

@@ -19,7 +19,7 @@ from viatrace.road.choice.models.posterior import route_differences
 from viatrace.road.choice.models.protocol import Training, require_number
 from viatrace.road.choice.models.rlogit import Estimation
 from viatrace.road.choice.models.selection import Selection
-from viatrace.road.choice.routes import Routes
+from viatrace.road.routing.routes import Routes
 
 LEAST_Z = 2.0  # standard errors that a minor feature must reach to stay in
 LEAST_PAIRS = 4000  # of routes drawn for the standard errors

@@ -12,7 +12,7 @@ from viatrace.road.choice.models.coefficients import Prior, invert
 from viatrace.road.choice.models.effects import Effects
 from viatrace.road.choice.models.likelihood import Likelihood
 from viatrace.road.choice.models.optimise import minimise
-from viatrace.road.choice.routes import Routes
+from viatrace.road.routing.routes import Routes
 
 # How far a class strays from the population: in each coefficient, as utility per typical value of
 # its feature; and in each effect, as a share of the effect's own deviation.

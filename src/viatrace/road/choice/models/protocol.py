@@ -15,7 +15,7 @@ from viatrace.arrays import Flags, Floats, run_of
 from viatrace.errors import InputError
 from viatrace.road.choice.features.table import Feature
 from viatrace.road.choice.mdp import Mdp
-from viatrace.road.choice.routes import Routes, Trips
+from viatrace.road.routing.routes import Routes, Trips
 from viatrace.settings import Settings
 
 # Routes drawn per trip where flows have no closed form. Their noise is a twentieth of the trips'.

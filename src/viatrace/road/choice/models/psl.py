@@ -18,7 +18,7 @@ from viatrace.road.choice.models.coefficients import (
 )
 from viatrace.road.choice.models.optimise import minimise
 from viatrace.road.choice.models.protocol import Reward, State, Training
-from viatrace.road.choice.routes import Routes
+from viatrace.road.routing.routes import Routes
 
 PATH_SIZE = Feature("log_path_size", "overlap", "having no link in common with other routes")
 PATH_SIZE_MEAN, PATH_SIZE_SD = 1.0, 10.0  # of its prior; theory gives 1

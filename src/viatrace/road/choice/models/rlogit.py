@@ -24,7 +24,7 @@ from viatrace.road.choice.models.likelihood import Likelihood
 from viatrace.road.choice.models.logit import Logit
 from viatrace.road.choice.models.optimise import minimise
 from viatrace.road.choice.models.protocol import Training
-from viatrace.road.choice.routes import Routes
+from viatrace.road.routing.routes import Routes
 from viatrace.settings import Settings
 
 # Routes drawn to measure curvature and collinearity: many more than there are features.

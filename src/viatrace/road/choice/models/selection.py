@@ -16,7 +16,7 @@ from viatrace.road.choice.models.posterior import (
     route_differences,
 )
 from viatrace.road.choice.models.rlogit import Estimation
-from viatrace.road.choice.routes import Routes
+from viatrace.road.routing.routes import Routes
 
 VALIDATION_SHARE = 0.2
 # Multiples of the effects' prior deviations. The search starts at 1 and walks while it gains.

@@ -8,7 +8,7 @@ from viatrace.arrays import Floats
 from viatrace.road.choice.mdp import Mdp
 from viatrace.road.choice.models.choice_sets import ChoiceSets, SetModel
 from viatrace.road.choice.models.protocol import State, Training
-from viatrace.road.choice.routes import Routes
+from viatrace.road.routing.routes import Routes
 
 
 class ShortestPath(SetModel):

@@ -12,13 +12,13 @@ from torch.optim import Optimizer
 from viatrace.arrays import Flags, Floats, Ints
 from viatrace.jit import kernel
 from viatrace.road.choice.neural.driving import follow, roll_out
-from viatrace.road.choice.neural.encoding import Batch
+from viatrace.road.choice.neural.encoding import StepBatch
+from viatrace.road.choice.neural.hyperparameters import Hyperparameters
 from viatrace.road.choice.neural.lesson import Cloning, descend, optimiser_for
 from viatrace.road.choice.neural.networks import Discriminator, initialised, perceptron
-from viatrace.road.choice.neural.recipe import Recipe
 from viatrace.road.choice.neural.steps import Record
 from viatrace.road.choice.neural.walk import Terrain
-from viatrace.road.choice.routes import Routes
+from viatrace.road.routing.routes import Routes
 
 WANDERING = 1.25  # times as many steps as the drivers took on the same trips
 CRITIC_UNITS = 64
@@ -31,7 +31,7 @@ ACCURACY_TRIPS = 100  # held-out trips on which the discriminator is tested
 class Moves(NamedTuple):
     """Whole trips' steps, as the discriminator sees them. Tensors have an entry per step."""
 
-    batch: Batch
+    batch: StepBatch
     taken: Tensor
     following: Tensor
     goes_on: Tensor  # 0 on arrival
@@ -42,14 +42,20 @@ class Adversarial(Cloning, ABC):
     """The generator learns from the discriminator's reward by PPO, and from the BC loss."""
 
     def __init__(
-        self, terrain: Terrain, routes: Routes, recipe: Recipe, rng: np.random.Generator
+        self,
+        terrain: Terrain,
+        routes: Routes,
+        hyperparameters: Hyperparameters,
+        rng: np.random.Generator,
     ) -> None:
-        super().__init__(terrain, routes, recipe, rng)
-        discriminator = Discriminator(self.encoding, recipe.discriminator_hidden)
+        super().__init__(terrain, routes, hyperparameters, rng)
+        discriminator = Discriminator(self.encoding, hyperparameters.discriminator_hidden)
         self.discriminator = initialised(discriminator, rng).to(self.device)
         critic = perceptron(self.encoding.features, CRITIC_UNITS)
         self.critic = initialised(critic, rng).to(self.device)
-        self.discriminator_optimiser = optimiser_for(self.discriminator, recipe.discriminator_rate)
+        self.discriminator_optimiser = optimiser_for(
+            self.discriminator, hyperparameters.discriminator_rate
+        )
         self.critic_optimiser = optimiser_for(self.critic, CRITIC_RATE)
 
     @abstractmethod
@@ -63,7 +69,7 @@ class Adversarial(Cloning, ABC):
     def teach(self, rng: np.random.Generator) -> dict[str, float]:
         routes = self.some_routes(rng)
         observed = follow(self.terrain, routes)
-        count = _enough(routes, self.recipe.generated_steps)
+        count = _enough(routes, self.hyperparameters.generated_steps)
         rivals = observed.take(np.arange(routes.step_start[count]))
         trips = routes.trips.take(np.arange(count))
         generated, driven = roll_out(self.terrain, trips, self.policy, rng)
@@ -105,14 +111,16 @@ class Adversarial(Cloning, ABC):
     ) -> float:
         """Equation 14, on batches of whole trips."""
         sides = (observed, self.policy(observed.steps)[observed.taken]), (generated, log_policy)
-        count = min(self.recipe.discriminator_steps, *(side.trip[-1] + 1 for side, _ in sides))
+        count = min(
+            self.hyperparameters.discriminator_steps, *(side.trip[-1] + 1 for side, _ in sides)
+        )
         losses = []
         for number in range(count):
             real, fake = (self._dealt(*side, number, count) for side in sides)
             # Sums, not means: how many steps a trip takes is part of what the two must agree on.
             errors = softplus(-self.log_odds(real)).sum() + softplus(self.log_odds(fake)).sum()
             loss = 2 * errors / (len(real.taken) + len(fake.taken))
-            penalty = self.recipe.gradient_penalty * self._steepness(real, fake, rng)
+            penalty = self.hyperparameters.gradient_penalty * self._steepness(real, fake, rng)
             descend(self.discriminator_optimiser, loss + penalty)
             losses.append(loss.detach())
         return float(torch.stack(losses).mean())
@@ -138,13 +146,13 @@ class Adversarial(Cloning, ABC):
         here = self.encoding.rows(generated.steps.here, self.device)
         with torch.no_grad():
             value = self.critic(here).squeeze(1).cpu().numpy()
-        rates = self.recipe.discount, self.recipe.gae_lambda
+        rates = self.hyperparameters.discount, self.hyperparameters.gae_lambda
         advantage = advantages(reward, value, generated.following, generated.arrives, *rates)
         returns = self.on_device(advantage + value)
         for rows in self.batches(generated.size, rng, -(-generated.size // CRITIC_BATCH)):
             error = self.critic(here[rows]).squeeze(1) - returns[rows]
             descend(self.critic_optimiser, error.square().mean())
-        if self.recipe.normalise_advantages:
+        if self.hyperparameters.normalise_advantages:
             return (advantage - advantage.mean()) / (advantage.std() + 1e-8)
         return advantage
 
@@ -157,7 +165,7 @@ class Adversarial(Cloning, ABC):
         rng: np.random.Generator,
     ) -> float:
         """PPO's clipped objective (equation 11), with the entropy bonus and the BC loss."""
-        recipe, both = self.recipe, Record.join([generated, observed])
+        hyperparameters, both = self.hyperparameters, Record.join([generated, observed])
         count = min(self.batch_count(observed.size), generated.size)
         pairs = (self.batches(side.size, rng, count) for side in (generated, observed))
         losses = []
@@ -167,12 +175,16 @@ class Adversarial(Cloning, ABC):
             new, cloned = log_chance[self.on_device(record.taken)].split([len(ours), len(theirs)])
             ratio = (new - self.on_device(log_policy[ours])).exp()
             gain = self.on_device(advantage[ours])
-            clipped = ratio.clamp(1 - recipe.clip, 1 + recipe.clip)
-            merit = recipe.ppo_weight * torch.minimum(ratio * gain, clipped * gain).mean()
-            if recipe.entropy_weight:
+            clipped = ratio.clamp(1 - hyperparameters.clip, 1 + hyperparameters.clip)
+            merit = hyperparameters.ppo_weight * torch.minimum(ratio * gain, clipped * gain).mean()
+            if hyperparameters.entropy_weight:
                 offered = log_chance[: record.steps.start[len(ours)]]
-                merit = merit - recipe.entropy_weight * (offered.exp() @ offered) / len(ours)
-            losses.append(descend(self.optimiser, -merit - recipe.bc_weight * cloned.mean()))
+                merit = merit - hyperparameters.entropy_weight * (offered.exp() @ offered) / len(
+                    ours
+                )
+            losses.append(
+                descend(self.optimiser, -merit - hyperparameters.bc_weight * cloned.mean())
+            )
         return float(torch.stack(losses).mean())
 
 

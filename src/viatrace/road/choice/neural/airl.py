@@ -13,11 +13,11 @@ from viatrace.road.choice.models.protocol import Reward
 from viatrace.road.choice.neural.adversarial import Adversarial, Moves
 from viatrace.road.choice.neural.context import CONTEXT_FEATURES
 from viatrace.road.choice.neural.driving import follow
+from viatrace.road.choice.neural.hyperparameters import PAPER, Hyperparameters
 from viatrace.road.choice.neural.model import PolicyModel, tunable
 from viatrace.road.choice.neural.networks import RewardNetwork, filled, part_of
-from viatrace.road.choice.neural.recipe import PAPER, Recipe
 from viatrace.road.choice.neural.walk import Terrain
-from viatrace.road.choice.routes import Routes
+from viatrace.road.routing.routes import Routes
 from viatrace.road.torch_support import one_thread
 
 
@@ -31,7 +31,11 @@ class RewardLearning(Adversarial):
         batch, taken = moves.batch, moves.taken
         reward = self.discriminator.reward(batch.options[taken], batch.link[taken])
         potential = self.discriminator.potential(batch)
-        ahead = self.recipe.discount * moves.goes_on * potential.index_select(0, moves.following)
+        ahead = (
+            self.hyperparameters.discount
+            * moves.goes_on
+            * potential.index_select(0, moves.following)
+        )
         return batch.guided[taken] + reward + ahead - potential - moves.log_policy
 
     def kept(self) -> nn.ModuleDict:
@@ -40,16 +44,16 @@ class RewardLearning(Adversarial):
 
 class Airl(PolicyModel):
     lesson = RewardLearning
-    default = Recipe()
+    default = Hyperparameters()
     presets = (PAPER,)
-    tunable = tunable(*(setting.name for setting in fields(Recipe)))
+    tunable = tunable(*(setting.name for setting in fields(Hyperparameters)))
 
     def reward(self, mdp: Mdp, routes: Routes) -> Reward:
         """g, plus the start's utility. The columns are the process's features, the context
         features, and then the effects, which are simply added."""
         if exact := self._exact:
             return exact.reward(mdp, routes)
-        network = RewardNetwork(self.encoding, self.recipe.discriminator_hidden)
+        network = RewardNetwork(self.encoding, self.hyperparameters.discriminator_hidden)
         network = filled(network, part_of(self.weights, "reward")).double()
         record = follow(Terrain(mdp, routes.hour), routes)
         own, count = len(mdp.features.columns), self.encoding.features

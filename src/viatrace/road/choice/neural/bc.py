@@ -1,11 +1,11 @@
 """Behavioural cloning: the generator, trained on observed turns alone."""
 
+from viatrace.road.choice.neural.hyperparameters import SCRATCH, Hyperparameters
 from viatrace.road.choice.neural.lesson import Cloning
 from viatrace.road.choice.neural.model import CLONING_SETTINGS, PolicyModel, tunable
-from viatrace.road.choice.neural.recipe import SCRATCH, Recipe
 
 
 class Bc(PolicyModel):
     lesson = Cloning
-    default = Recipe(start=SCRATCH)
+    default = Hyperparameters(start=SCRATCH)
     tunable = tunable("start", *CLONING_SETTINGS)

@@ -12,12 +12,12 @@ import polars as pl
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
-from viatrace import __version__
 from viatrace.io.scratch import whole
 from viatrace.road.choice.mdp import Mdp
 from viatrace.road.choice.models.logit import Logit
 from viatrace.road.choice.models.protocol import Training
-from viatrace.road.choice.routes import Routes
+from viatrace.road.routing.routes import Routes
+from viatrace.version import __version__
 
 
 def checkpoint_path(mdp: Mdp, routes: Routes, training: Training, *job: object) -> Path | None:

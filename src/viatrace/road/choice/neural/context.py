@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from viatrace.arrays import Floats, Ints
+from viatrace.road.choice.exact.cost_to_go import CostToGo, cheapest_shortcuts
 from viatrace.road.choice.features.table import Feature
 from viatrace.road.choice.mdp import Mdp
-from viatrace.road.choice.neural.compass import Compass, cheapest_shortcuts
-from viatrace.road.choice.routes import HOURS, Trips
+from viatrace.road.routing.routes import HOURS, Trips
 
 DESTINATION = "destination"
 CONTEXT = "context"
@@ -74,8 +74,8 @@ class Context:
         self._atlas, self._trips = atlas, trips
         self.period = atlas.mdp.period(trips.hour)
         pattern, layer = atlas.mdp.pattern, np.zeros(len(trips), np.int64)
-        self._ahead = Compass(pattern, atlas.shortcuts, trips.destination, layer, 1)
-        self._behind = Compass(pattern, atlas.shortcuts.reversed(), trips.origin, layer, 1)
+        self._ahead = CostToGo(pattern, atlas.shortcuts, trips.destination, layer, 1)
+        self._behind = CostToGo(pattern, atlas.shortcuts.reversed(), trips.origin, layer, 1)
         self._clock = np.exp(2j * np.pi * trips.hour / HOURS) * (trips.hour < HOURS)
 
     def origins(self) -> Position:

@@ -10,8 +10,8 @@ from viatrace.road.choice.neural.driving import follow, roll_out
 from viatrace.road.choice.neural.lesson import Cloning, descend
 from viatrace.road.choice.neural.model import CLONING_SETTINGS, PolicyModel, tunable
 from viatrace.road.choice.neural.steps import Record
-from viatrace.road.choice.routes import Routes, Trips
-from viatrace.road.choice.turns import can_arrive
+from viatrace.road.routing.routes import Routes, Trips
+from viatrace.road.routing.shortest import can_arrive
 
 # Trips that the learner drives in each iteration. The teacher is less exact than real drivers, so
 # it should outweigh a hundred of their routes, but not ten thousand.

@@ -18,6 +18,7 @@ from viatrace.road.choice.models.protocol import State, Training
 from viatrace.road.choice.models.psl import PathSizeLogit, route_table
 from viatrace.road.choice.neural.checkpoints import checkpoint_path
 from viatrace.road.choice.neural.encoding import Choices, Scaling
+from viatrace.road.choice.neural.hyperparameters import Hyperparameters
 from viatrace.road.choice.neural.lesson import descend, optimiser_for
 from viatrace.road.choice.neural.model import tunable
 from viatrace.road.choice.neural.networks import (
@@ -28,9 +29,8 @@ from viatrace.road.choice.neural.networks import (
     part_of,
     perceptron,
 )
-from viatrace.road.choice.neural.recipe import Recipe
 from viatrace.road.choice.neural.training import split_routes
-from viatrace.road.choice.routes import Routes
+from viatrace.road.routing.routes import Routes
 from viatrace.road.torch_support import (
     choose_device,
     load_checkpoint,
@@ -40,7 +40,7 @@ from viatrace.road.torch_support import (
 )
 
 # An iteration is one pass over the trips.
-DEFAULT = Recipe(iterations=40, batch=64, learning_rate=3e-3)
+DEFAULT = Hyperparameters(iterations=40, batch=64, learning_rate=3e-3)
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,16 +54,21 @@ class DnnPsl(SetModel):
 
     @classmethod
     def fit(cls, mdp: Mdp, routes: Routes, training: Training) -> Self:
-        recipe = DEFAULT.tuned(training.tuning)
+        hyperparameters = DEFAULT.tuned(training.tuning)
         linear = PathSizeLogit.fit(mdp, routes, replace(training, tuning={}))
-        path = checkpoint_path(mdp, routes, training, cls.__name__, recipe)
+        path = checkpoint_path(mdp, routes, training, cls.__name__, hyperparameters)
         with repeatable(training.settings.seed):
-            fitting = _Fitting(mdp, routes, linear.coefficients, recipe, training)
-            for _ in track(fitting.run(path), "Training the utility", recipe.iterations):
+            fitting = _Fitting(mdp, routes, linear.coefficients, hyperparameters, training)
+            for _ in track(fitting.run(path), "Training the utility", hyperparameters.iterations):
                 pass
         curve = pl.DataFrame(fitting.curve).with_row_index("iteration")
         tables = {"training": curve.insert_column(1, pl.lit("utility").alias("stage"))}
-        learned = linear.coefficients, fitting.scaling, recipe.hidden, arrays_of(fitting.best)
+        learned = (
+            linear.coefficients,
+            fitting.scaling,
+            hyperparameters.hidden,
+            arrays_of(fitting.best),
+        )
         return cls(*learned, tables=tables, findings=linear.findings)
 
     @torch.no_grad()
@@ -95,9 +100,18 @@ def _inputs(table: Floats, sets: ChoiceSets) -> Floats:
 
 class _Fitting:
     def __init__(
-        self, mdp: Mdp, routes: Routes, coefficients: Floats, recipe: Recipe, training: Training
+        self,
+        mdp: Mdp,
+        routes: Routes,
+        coefficients: Floats,
+        hyperparameters: Hyperparameters,
+        training: Training,
     ) -> None:
-        self.recipe, self.seed, self.device = recipe, training.settings.seed, choose_device()
+        self.hyperparameters, self.seed, self.device = (
+            hyperparameters,
+            training.settings.seed,
+            choose_device(),
+        )
         sets, chosen, self.weight, _ = estimation_sets(mdp, routes, training.settings)
         self.start, self.action = sets.start, chosen - sets.start[:-1]
         table = route_table(mdp, sets)
@@ -106,22 +120,26 @@ class _Fitting:
         rng = np.random.default_rng(self.seed)
         self.kept, self.held_out = split_routes(len(routes), rng)
         self.network, self.best = (
-            initialised(perceptron(self.inputs.shape[1], recipe.hidden), rng).to(self.device)
+            initialised(perceptron(self.inputs.shape[1], hyperparameters.hidden), rng).to(
+                self.device
+            )
             for _ in range(2)
         )
-        self.optimiser = optimiser_for(self.network, recipe.learning_rate, recipe.weight_decay)
+        self.optimiser = optimiser_for(
+            self.network, hyperparameters.learning_rate, hyperparameters.weight_decay
+        )
         self.curve: list[dict[str, Any]] = [{"loss": None, "validation_lp": self._lp()}]
 
     def run(self, path: Path | None) -> Iterator[None]:
         parts: dict[str, Any] = {k: getattr(self, k) for k in ("network", "best", "optimiser")}
         if path and (progress := load_checkpoint(path, parts)):
             self.curve = progress["curve"]
-        recipe = self.recipe
-        for number in range(len(self.curve), recipe.iterations + 1):
-            left = 1 - (number - 1) / recipe.iterations
-            self.optimiser.param_groups[0]["lr"] = recipe.learning_rate * left
+        hyperparameters = self.hyperparameters
+        for number in range(len(self.curve), hyperparameters.iterations + 1):
+            left = 1 - (number - 1) / hyperparameters.iterations
+            self.optimiser.param_groups[0]["lr"] = hyperparameters.learning_rate * left
             order = np.random.default_rng([self.seed, number]).permutation(self.kept)
-            batches = np.array_split(order, -(-len(order) // recipe.batch))
+            batches = np.array_split(order, -(-len(order) // hyperparameters.batch))
             loss = torch.stack([descend(self.optimiser, self._loss(rows)) for rows in batches])
             if (lp := self._lp()) < min(row["validation_lp"] for row in self.curve):
                 self.best.load_state_dict(self.network.state_dict())

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from viatrace.arrays import Floats, Ints, ranges, starts_of
 from viatrace.road.choice.neural.steps import Record, Steps
 from viatrace.road.choice.neural.walk import Offer, Terrain, Walk
-from viatrace.road.choice.routes import Routes, Trips
+from viatrace.road.routing.routes import Routes, Trips
 
 Policy = Callable[[Steps], Floats]
 """ln P of every option."""

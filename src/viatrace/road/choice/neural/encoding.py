@@ -43,7 +43,7 @@ class Choices(NamedTuple):
         return per_choice.index_select(0, self.owner)
 
 
-class Batch(NamedTuple):
+class StepBatch(NamedTuple):
     """`Steps` on a device, with words for links."""
 
     choices: Choices
@@ -100,8 +100,8 @@ class Encoding(NamedTuple):
         values[:, CLOCK] = values[:, CLOCK].clip(*self.clock)
         return self.scaling(values, device)
 
-    def batch(self, steps: Steps, device: torch.device) -> Batch:
+    def batch(self, steps: Steps, device: torch.device) -> StepBatch:
         scaled = (self.rows(values, device) for values in (steps.here, steps.options))
         plain = self.word[steps.place], self.word[steps.link], steps.guided
         moved = (torch.as_tensor(array, device=device) for array in plain)
-        return Batch(Choices.of(steps.start, device), *scaled, *moved)
+        return StepBatch(Choices.of(steps.start, device), *scaled, *moved)

@@ -3,12 +3,12 @@
 import numpy as np
 
 from viatrace.arrays import Floats, Ints
+from viatrace.road.choice.exact.cost_to_go import CostToGo, summed_shortcuts
 from viatrace.road.choice.exact.solution import LEAST_SUM, link_values
 from viatrace.road.choice.mdp import Mdp
 from viatrace.road.choice.models.choice_sets import log_shares
 from viatrace.road.choice.models.logit import Logit
-from viatrace.road.choice.neural.compass import Compass, summed_shortcuts
-from viatrace.road.choice.routes import Trips
+from viatrace.road.routing.routes import Trips
 
 # Stands for the value of a link from which a class all but never arrives. It is finite, so that
 # a driver who is there all the same still has chances that add up to one.
@@ -33,7 +33,7 @@ class Guidance:
         classes = len(guide.log_share)
         first = classes * np.searchsorted(guide.periods, guide.mdp.period(trips.hour))
         self._layers = first[:, None] + np.arange(classes)
-        self._sums = Compass(guide.mdp.pattern, guide.shortcuts, trips.destination, first, classes)
+        self._sums = CostToGo(guide.mdp.pattern, guide.shortcuts, trips.destination, first, classes)
         self._far: dict[tuple[int, int], Floats] = {}
 
     def log_chances(self, trip: Ints, turn: Ints, start: Ints) -> Floats:

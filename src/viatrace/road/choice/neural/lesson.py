@@ -12,12 +12,12 @@ from viatrace.arrays import Floats, Ints
 from viatrace.road.choice.models.logit import Logit
 from viatrace.road.choice.models.mixed import Mixed
 from viatrace.road.choice.neural.driving import follow
-from viatrace.road.choice.neural.encoding import Batch, Encoding
+from viatrace.road.choice.neural.encoding import Encoding, StepBatch
+from viatrace.road.choice.neural.hyperparameters import EXACT, Hyperparameters
 from viatrace.road.choice.neural.networks import Generator, initialised, log_chances
-from viatrace.road.choice.neural.recipe import EXACT, Recipe
 from viatrace.road.choice.neural.steps import Steps
 from viatrace.road.choice.neural.walk import Terrain
-from viatrace.road.choice.routes import Routes
+from viatrace.road.routing.routes import Routes
 from viatrace.road.torch_support import choose_device
 
 SCALING_ROUTES = 1000  # whose options give the features' means and spreads
@@ -31,22 +31,28 @@ class Cloning:
     """The model that guides the walks of a policy learned from scratch."""
 
     def __init__(
-        self, terrain: Terrain, routes: Routes, recipe: Recipe, rng: np.random.Generator
+        self,
+        terrain: Terrain,
+        routes: Routes,
+        hyperparameters: Hyperparameters,
+        rng: np.random.Generator,
     ) -> None:
-        self.terrain, self.routes, self.recipe = terrain, routes, recipe
+        self.terrain, self.routes, self.hyperparameters = terrain, routes, hyperparameters
         self.device = choose_device()
         some = follow(terrain, routes.take(rng.permutation(len(routes))[:SCALING_ROUTES]))
         uses = routes.link_counts(terrain.mdp.turns.links)
         self.encoding = Encoding.measure(some.steps.options, uses)
-        generator = Generator(self.encoding, recipe.hidden, recipe.start == EXACT)
+        generator = Generator(self.encoding, hyperparameters.hidden, hyperparameters.start == EXACT)
         self.generator = initialised(generator, rng).to(self.device)
-        self.optimiser = optimiser_for(self.generator, recipe.learning_rate, recipe.weight_decay)
+        self.optimiser = optimiser_for(
+            self.generator, hyperparameters.learning_rate, hyperparameters.weight_decay
+        )
         self.memory: dict[str, Any] = {}
         """JSON values that one iteration leaves to the next."""
 
     @classmethod
-    def guide(cls, recipe: Recipe) -> type[Logit] | None:
-        return Mixed if recipe.start == EXACT else cls.teacher
+    def guide(cls, hyperparameters: Hyperparameters) -> type[Logit] | None:
+        return Mixed if hyperparameters.start == EXACT else cls.teacher
 
     def parts(self) -> dict[str, nn.Module | Optimizer]:
         """What a checkpoint holds."""
@@ -69,20 +75,22 @@ class Cloning:
     def some_routes(self, rng: np.random.Generator) -> Routes:
         """Random routes with an iteration's steps, or all the routes if they have fewer."""
         order = rng.permutation(len(self.routes))
-        enough = np.searchsorted(np.cumsum(self.routes.sizes[order] - 1), self.recipe.steps)
+        enough = np.searchsorted(
+            np.cumsum(self.routes.sizes[order] - 1), self.hyperparameters.steps
+        )
         return self.routes.take(order[: enough + 1])
 
     def batches(self, size: int, rng: np.random.Generator, count: int = 0) -> Iterator[Ints]:
         """The rows of each batch of each epoch, `count` to an epoch if that is given."""
-        for _ in range(self.recipe.epochs):
+        for _ in range(self.hyperparameters.epochs):
             yield from np.array_split(rng.permutation(size), count or self.batch_count(size))
 
     def batch_count(self, size: int) -> int:
-        return -(-size // self.recipe.batch)
+        return -(-size // self.hyperparameters.batch)
 
-    def disguised(self, steps: Steps, rng: np.random.Generator, spared: int = 0) -> Batch:
+    def disguised(self, steps: Steps, rng: np.random.Generator, spared: int = 0) -> StepBatch:
         """A batch in which some drivers, after the first `spared`, know no link by name."""
-        stranger = rng.random(len(steps.here)) < self.recipe.link_dropout
+        stranger = rng.random(len(steps.here)) < self.hyperparameters.link_dropout
         stranger[:spared] = False
         link = np.where(np.repeat(stranger, np.diff(steps.start)), -1, steps.link)
         steps = steps._replace(place=np.where(stranger, -1, steps.place), link=link)

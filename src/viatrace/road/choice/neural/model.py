@@ -27,6 +27,7 @@ from viatrace.road.choice.models.shortest import ShortestPath
 from viatrace.road.choice.neural import driving
 from viatrace.road.choice.neural.context import CONTEXT_FEATURES
 from viatrace.road.choice.neural.encoding import Encoding, Scaling
+from viatrace.road.choice.neural.hyperparameters import PAPER_HYPERPARAMETERS, Hyperparameters
 from viatrace.road.choice.neural.lesson import Cloning
 from viatrace.road.choice.neural.networks import (
     Arrays,
@@ -36,10 +37,9 @@ from viatrace.road.choice.neural.networks import (
     log_chances,
     part_of,
 )
-from viatrace.road.choice.neural.recipe import PAPER_RECIPE, Recipe
 from viatrace.road.choice.neural.training import Trainer
 from viatrace.road.choice.neural.walk import Terrain
-from viatrace.road.choice.routes import HOURS, Routes, Trips
+from viatrace.road.routing.routes import HOURS, Routes, Trips
 from viatrace.road.torch_support import choose_device, one_thread, repeatable
 
 # A row that stands for many trips is drawn more often, up to this many times.
@@ -69,9 +69,9 @@ class PolicyModel(ChoiceModel):
     """A generator, with the exact model that it corrects, if any. Subclasses name the lesson."""
 
     lesson: ClassVar[type[Cloning]]
-    default: ClassVar[Recipe]
+    default: ClassVar[Hyperparameters]
 
-    recipe: Recipe
+    hyperparameters: Hyperparameters
     encoding: Encoding
     weights: Arrays
     start: Logit | None
@@ -82,15 +82,17 @@ class PolicyModel(ChoiceModel):
     def fit(cls, mdp: Mdp, routes: Routes, training: Training) -> Self:
         with repeatable(training.settings.seed):
             trainer = cls.trainer(mdp, routes, training)
-            left = trainer.recipe.iterations + 1 - len(trainer.curve)
+            left = trainer.hyperparameters.iterations + 1 - len(trainer.curve)
             for _ in track(trainer.run(), "Training the policy", left):
                 pass
             return cls.from_trainer(trainer)
 
     @classmethod
     def trainer(cls, mdp: Mdp, routes: Routes, training: Training) -> Trainer:
-        recipe = (PAPER_RECIPE if training.preset else cls.default).tuned(training.tuning)
-        return Trainer(cls.lesson, mdp, routes, recipe, training)
+        hyperparameters = (PAPER_HYPERPARAMETERS if training.preset else cls.default).tuned(
+            training.tuning
+        )
+        return Trainer(cls.lesson, mdp, routes, hyperparameters, training)
 
     @classmethod
     def from_trainer(cls, trainer: Trainer) -> Self:
@@ -101,7 +103,13 @@ class PolicyModel(ChoiceModel):
         findings = _describe(trainer, trust, validation_lp)
         if (start := trainer.start) is not None:
             tables, findings = start.tables | tables, findings + start.findings
-        learned = trainer.recipe, trainer.lesson.encoding, arrays_of(trainer.best), start, trust
+        learned = (
+            trainer.hyperparameters,
+            trainer.lesson.encoding,
+            arrays_of(trainer.best),
+            start,
+            trust,
+        )
         return cls(*learned, tables=tables, findings=findings)
 
     def log_probability(self, mdp: Mdp, routes: Routes) -> Floats:
@@ -182,7 +190,7 @@ class PolicyModel(ChoiceModel):
             "start": self.start.state().arrays if self.start else {},
         }
         arrays = {f"{part}.{k}": v for part, own in parts.items() for k, v in own.items()}
-        settings = {"recipe": asdict(self.recipe), "trust": self.trust}
+        settings = {"recipe": asdict(self.hyperparameters), "trust": self.trust}
         return State(settings, arrays | {"clock": self.encoding.clock, "word": self.encoding.word})
 
     @classmethod
@@ -191,8 +199,8 @@ class PolicyModel(ChoiceModel):
         encoding = Encoding(Scaling(**part_of(arrays, "scaling")), arrays["clock"], arrays["word"])
         exact = part_of(arrays, "start")
         start = Mixed.from_state(State({}, exact)) if exact else None
-        recipe, weights = Recipe(**settings["recipe"]), part_of(arrays, "weights")
-        return cls(recipe, encoding, weights, start, settings["trust"])
+        hyperparameters, weights = Hyperparameters(**settings["recipe"]), part_of(arrays, "weights")
+        return cls(hyperparameters, encoding, weights, start, settings["trust"])
 
     @property
     def _exact(self) -> Logit | None:
@@ -200,7 +208,9 @@ class PolicyModel(ChoiceModel):
         return None if self.trust else self.start
 
     def _generator(self) -> Generator:
-        generator = Generator(self.encoding, self.recipe.hidden, self.start is not None, self.trust)
+        generator = Generator(
+            self.encoding, self.hyperparameters.hidden, self.start is not None, self.trust
+        )
         return filled(generator, part_of(self.weights, "generator"))
 
     @contextmanager

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from viatrace.arrays import Floats
-from viatrace.road.choice.neural.encoding import Batch, Encoding
+from viatrace.road.choice.neural.encoding import Encoding, StepBatch
 from viatrace.road.choice.neural.steps import Steps
 
 M = TypeVar("M", bound=nn.Module)
@@ -39,7 +39,7 @@ class Surroundings(nn.Module):
         return torch.sigmoid(self.gate(rows))
 
     def forward(
-        self, batch: Batch, of_place: Tensor | float = 0.0, of_link: Tensor | float = 0.0
+        self, batch: StepBatch, of_place: Tensor | float = 0.0, of_link: Tensor | float = 0.0
     ) -> tuple[Tensor, Tensor]:
         """(steps, 2 × hidden) each link beside its context, and (options, hidden)."""
         choices = batch.choices
@@ -66,7 +66,7 @@ class Generator(nn.Module):
         self.state, self.option = nn.Linear(2 * hidden, hidden), nn.Linear(hidden, hidden)
         self.out = Silent(hidden, 1, bias=False)
 
-    def forward(self, batch: Batch) -> Tensor:
+    def forward(self, batch: StepBatch) -> Tensor:
         """ln π of every option (equation 9)."""
         names = EMBEDDING_PACE * self.place(batch.place), EMBEDDING_PACE * self.link(batch.link)
         state, option = self.surroundings(batch, *names)
@@ -100,7 +100,7 @@ class Discriminator(nn.Module):
             nn.Linear(hidden // 2 * 2, hidden), nn.ReLU(), Silent(hidden, 1)
         )
 
-    def potential(self, batch: Batch) -> Tensor:
+    def potential(self, batch: StepBatch) -> Tensor:
         return self.layers(self.surroundings(batch)[0]).squeeze(1)
 
 

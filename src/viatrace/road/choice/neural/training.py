@@ -17,11 +17,17 @@ from viatrace.road.choice.models.protocol import Training
 from viatrace.road.choice.neural.adversarial import Adversarial
 from viatrace.road.choice.neural.checkpoints import checkpoint_path, fit_once
 from viatrace.road.choice.neural.driving import follow
+from viatrace.road.choice.neural.hyperparameters import (
+    EXACT,
+    NEVER,
+    PAPER,
+    VALIDATION,
+    Hyperparameters,
+)
 from viatrace.road.choice.neural.lesson import Cloning
 from viatrace.road.choice.neural.networks import log_chances
-from viatrace.road.choice.neural.recipe import EXACT, NEVER, PAPER, VALIDATION, Recipe
 from viatrace.road.choice.neural.walk import Terrain
-from viatrace.road.choice.routes import Routes
+from viatrace.road.routing.routes import Routes
 from viatrace.road.torch_support import load_checkpoint, save_checkpoint
 
 VALIDATION_SHARE = 0.15
@@ -50,24 +56,29 @@ class Trainer:
     """Each iteration's random numbers come from its number, so a resumed run is the same run."""
 
     def __init__(
-        self, kind: type[Cloning], mdp: Mdp, routes: Routes, recipe: Recipe, training: Training
+        self,
+        kind: type[Cloning],
+        mdp: Mdp,
+        routes: Routes,
+        hyperparameters: Hyperparameters,
+        training: Training,
     ) -> None:
-        self.recipe, self._seed = recipe, training.settings.seed
+        self.hyperparameters, self._seed = hyperparameters, training.settings.seed
         rng = np.random.default_rng(self._seed)
         kept, self._held_out = map(routes.take, split_routes(len(routes), rng))
         self.start = guide = None
-        if exact := kind.guide(recipe):
+        if exact := kind.guide(hyperparameters):
             plain = replace(training, preset=None, tuning={})
-            if recipe.start == EXACT:
+            if hyperparameters.start == EXACT:
                 self.start = fit_once(exact, mdp, routes, plain)
                 plain = replace(plain, tuning={"classes": len(self.start.share)})
             # The start has seen the validation routes, so it has a stand-in during training.
             guide, _ = fit_once(exact, mdp, kept, plain).suited_to(mdp)
-        self.lesson = kind(Terrain(mdp, routes.hour, guide), kept, recipe, rng)
+        self.lesson = kind(Terrain(mdp, routes.hour, guide), kept, hyperparameters, rng)
         self._validation = follow(self.lesson.terrain, self._held_out)
         self._average, self.best = (copy.deepcopy(self.lesson.kept()) for _ in range(2))
         self.curve: list[dict[str, Any]] = [{"iteration": 0, "validation_lp": self._lp(self.best)}]
-        self._path = checkpoint_path(mdp, routes, training, kind.__name__, recipe)
+        self._path = checkpoint_path(mdp, routes, training, kind.__name__, hyperparameters)
         if self._path and (progress := load_checkpoint(self._path, self._parts())):
             self.curve, self.lesson.memory = progress["curve"], progress["memory"]
 
@@ -86,18 +97,18 @@ class Trainer:
 
     def reason_to_stop(self) -> str | None:
         """Words that fit "It stopped because ...", or None."""
-        done, recipe = len(self.curve) - 1, self.recipe
-        if recipe.stopping == PAPER and (reason := paper_rule(self.curve[1:])):
+        done, hyperparameters = len(self.curve) - 1, self.hyperparameters
+        if hyperparameters.stopping == PAPER and (reason := paper_rule(self.curve[1:])):
             return reason
-        patience = max(PATIENCE * recipe.iterations, CHECK_EVERY)
-        if recipe.stopping == VALIDATION and done - self.best_iteration > patience:
+        patience = max(PATIENCE * hyperparameters.iterations, CHECK_EVERY)
+        if hyperparameters.stopping == VALIDATION and done - self.best_iteration > patience:
             return "validation LP no longer improved"
-        return "that is its limit" if done >= recipe.iterations else None
+        return "that is its limit" if done >= hyperparameters.iterations else None
 
     @property
     def best_iteration(self) -> int:
         """The one whose weights are kept."""
-        if self.recipe.stopping != VALIDATION:
+        if self.hyperparameters.stopping != VALIDATION:
             return len(self.curve) - 1
         checked = [row for row in self.curve[1:] if "validation_lp" in row] or self.curve[:1]
         return min(checked, key=lambda row: row["validation_lp"])["iteration"]
@@ -105,7 +116,7 @@ class Trainer:
     def verdict(self) -> tuple[float, float]:
         """The share of the best network's correction that the validation routes bear out, by more
         than a standard error, and their LP with that share."""
-        if self.start is None or self.recipe.stopping != VALIDATION:
+        if self.start is None or self.hyperparameters.stopping != VALIDATION:
             return 1.0, self._lp(self.best)
         steps = self._validation.steps
         correction = self._log_chances(self.best) - steps.guided
@@ -120,16 +131,16 @@ class Trainer:
         return 0.0, -float(start.mean())
 
     def _iterate(self) -> None:
-        number, recipe, lesson = len(self.curve), self.recipe, self.lesson
+        number, hyperparameters, lesson = len(self.curve), self.hyperparameters, self.lesson
         rng = np.random.default_rng([self._seed, number])
-        if recipe.stopping == VALIDATION:
-            left = 1 - (number - 1) / recipe.iterations
-            lesson.optimiser.param_groups[0]["lr"] = recipe.learning_rate * left
+        if hyperparameters.stopping == VALIDATION:
+            left = 1 - (number - 1) / hyperparameters.iterations
+            lesson.optimiser.param_groups[0]["lr"] = hyperparameters.learning_rate * left
         row = {"iteration": number, **lesson.teach(rng)}
-        if recipe.stopping in (PAPER, NEVER) and isinstance(lesson, Adversarial):
+        if hyperparameters.stopping in (PAPER, NEVER) and isinstance(lesson, Adversarial):
             row["discriminator_accuracy"] = lesson.accuracy(self._held_out, rng)
-        self._blend(AVERAGING if recipe.stopping == VALIDATION and number > 1 else 1.0)
-        if number % CHECK_EVERY == 0 or number == recipe.iterations:
+        self._blend(AVERAGING if hyperparameters.stopping == VALIDATION and number > 1 else 1.0)
+        if number % CHECK_EVERY == 0 or number == hyperparameters.iterations:
             row["validation_lp"] = self._lp(self._average)
         self.curve.append(row)
         if self.best_iteration == number:

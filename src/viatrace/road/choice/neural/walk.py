@@ -11,7 +11,7 @@ from viatrace.road.choice.models.logit import Logit
 from viatrace.road.choice.neural.context import Atlas, Context, Position
 from viatrace.road.choice.neural.guide import Guidance, Guide
 from viatrace.road.choice.neural.steps import Steps
-from viatrace.road.choice.routes import Routes, Trips
+from viatrace.road.routing.routes import Routes, Trips
 
 # A driver gives up after the paper's 120 links, or after three times the shortest route's.
 LEAST_HORIZON = 120

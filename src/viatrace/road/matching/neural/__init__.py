@@ -14,9 +14,9 @@ __all__ = ["make", "train_matcher"]
 
 def make(name: str, job: "Job") -> "Matcher":
     """The matcher in a folder; or, given a model's name, the one kept for the job's network."""
+    from viatrace.road.matching.neural.cache import cached_matcher
     from viatrace.road.matching.neural.folder import TrainedMatcher
-    from viatrace.road.matching.neural.kept import kept_matcher
 
-    trained = kept_matcher(name, job) if name in MODELS else TrainedMatcher.load(name)
+    trained = cached_matcher(name, job) if name in MODELS else TrainedMatcher.load(name)
     job.findings.extend(trained.cautions(job.network, job.survey))
     return trained.on(job.network)

@@ -10,7 +10,7 @@ from viatrace.arrays import Ints, ranges, run_of, starts_of
 from viatrace.road.matching.neural.evidence import Evidence, LinkGraph
 
 
-class Batch(NamedTuple):
+class WindowBatch(NamedTuple):
     """A cell is a place in the grid of windows × steps, counted along each window in turn."""
 
     fix_features: Tensor  # (windows, steps, features)
@@ -30,7 +30,7 @@ class Batch(NamedTuple):
 
 def make_batch(
     evidence: Evidence, graph: LinkGraph, first: Ints, sizes: Ints, device: torch.device
-) -> tuple[Batch, Ints, Ints]:
+) -> tuple[WindowBatch, Ints, Ints]:
     """The windows of `sizes` fixes from `first`; and each entry's row and fix in the evidence."""
     present = np.arange(sizes.max()) < sizes[:, None]
     fix, cell = ranges(first, sizes), np.flatnonzero(present)
@@ -63,4 +63,8 @@ def make_batch(
         evidence.move_features.take(move, 0),
     )
     tensors = (torch.from_numpy(array).to(device) for array in arrays)
-    return Batch(*(t.float() if t.is_floating_point() else t for t in tensors)), entry, fix[owner]
+    return (
+        WindowBatch(*(t.float() if t.is_floating_point() else t for t in tensors)),
+        entry,
+        fix[owner],
+    )

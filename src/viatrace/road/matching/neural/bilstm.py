@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention
 
-from viatrace.road.matching.neural.batches import Batch
+from viatrace.road.matching.neural.batches import WindowBatch
 from viatrace.road.matching.neural.chain import softmax_by_fix
 from viatrace.road.matching.neural.design import Design
 from viatrace.road.matching.neural.evidence import FIX_FEATURES
@@ -31,7 +31,7 @@ class BiLstm(nn.Module):
         self.table = nn.Parameter(torch.zeros(links, EMBEDDING))
         self.offsets = OffsetScorer(design.channels, width, 1)
 
-    def forward(self, batch: Batch) -> Tensor:
+    def forward(self, batch: WindowBatch) -> Tensor:
         """The probability of each entry."""
         step = torch.arange(batch.present.shape[1], device=batch.present.device)
         # Each window is turned round within its own length, so padding is always read last.

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from viatrace.road.matching.neural.batches import Batch
+from viatrace.road.matching.neural.batches import WindowBatch
 
 # The weight of a step that no road allows, so that a gap in the map loses no fix.
 OFF_ROAD = 1e-7
@@ -11,7 +11,7 @@ OFF_ROAD = 1e-7
 MOST_SCORE = 20.0
 
 
-def softmax_by_fix(scores: Tensor, batch: Batch) -> Tensor:
+def softmax_by_fix(scores: Tensor, batch: WindowBatch) -> Tensor:
     """(entries, phases) scores as probabilities that add up to 1 over each fix."""
     cells = batch.present.numel()
     best = scores.detach().amax(1)
@@ -23,13 +23,13 @@ def softmax_by_fix(scores: Tensor, batch: Batch) -> Tensor:
     return weight / total.index_select(0, batch.entry_cell)
 
 
-def sum_by_fix(values: Tensor, batch: Batch) -> Tensor:
+def sum_by_fix(values: Tensor, batch: WindowBatch) -> Tensor:
     """(entries, n) to (cells, n)."""
     total = values.new_zeros(batch.present.numel(), values.shape[1])
     return total.index_add(0, batch.entry_cell, values)
 
 
-def marginals(entry_scores: Tensor, move_scores: Tensor, batch: Batch) -> Tensor:
+def marginals(entry_scores: Tensor, move_scores: Tensor, batch: WindowBatch) -> Tensor:
     """Each entry's probability under the chain, by the forward-backward algorithm.
 
     `entry_scores` is (entries, phases), and `move_scores` (moves, phases from, phases to).

@@ -5,7 +5,7 @@ from itertools import product
 from typing import TYPE_CHECKING, Unpack
 
 from viatrace.errors import InputError, require_extra
-from viatrace.road.matching.neural.design import FOLDS, Design, Plan, Training
+from viatrace.road.matching.neural.design import FOLDS, Design, Plan, Schedule
 from viatrace.settings import Options, Settings
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ def train_matcher(
     matcher: str = "stgm",
     like: "Source | None" = None,
     trips: int = Plan.trips,
-    epochs: int = Training.epochs,
+    epochs: int = Schedule.epochs,
     learning_rates: Sequence[float] | None = None,
     widths: Sequence[int] | None = None,
     folds: int | None = None,
@@ -34,9 +34,9 @@ def train_matcher(
     """
     settings = Settings(**options)
     choices = [
-        (Design(matcher, width), Training(rate, epochs=epochs))
+        (Design(matcher, width), Schedule(rate, epochs=epochs))
         for width, rate in product(
-            widths or [Design.width], learning_rates or [Training.learning_rate]
+            widths or [Design.width], learning_rates or [Schedule.learning_rate]
         )
     ]
     if folds is None:

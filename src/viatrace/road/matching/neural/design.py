@@ -44,7 +44,7 @@ class Design:
 
 
 @dataclass(frozen=True)
-class Training:
+class Schedule:
     """Table 3 of the road paper, and when to stop."""
 
     learning_rate: float = 1e-3
@@ -68,7 +68,7 @@ class Training:
 class Plan:
     """What to train on how many simulated trips. Cross-validation picks one of the choices."""
 
-    choices: tuple[tuple[Design, Training], ...]
+    choices: tuple[tuple[Design, Schedule], ...]
     trips: int = 2000
     folds: int = 0
 

@@ -8,18 +8,18 @@ import polars as pl
 
 from viatrace.arrays import Ints, Records, starts_of
 from viatrace.progress import track
+from viatrace.road.matching.calibration.noise import Noise
+from viatrace.road.matching.calibration.survey import Survey
 from viatrace.road.matching.engine import run_calibrated
-from viatrace.road.matching.hmm import Hmm
+from viatrace.road.matching.hmm.matcher import Hmm
+from viatrace.road.matching.hmm.roads import Roads, prepare
 from viatrace.road.matching.neural.evidence import Examples, join
 from viatrace.road.matching.neural.features import gather_evidence
-from viatrace.road.matching.noise import Noise
-from viatrace.road.matching.roads import Roads, prepare
-from viatrace.road.matching.survey import Survey
 from viatrace.road.network import Network
 from viatrace.road.traces.clean import clean
 from viatrace.road.traces.demand import congested_speeds, draw_departures, draw_paths
-from viatrace.road.traces.simulate import Fleet, drive
-from viatrace.road.traces.trips import Trips
+from viatrace.road.traces.driving import Fleet, drive
+from viatrace.road.traces.trips import Traces
 
 FLEET_TRIPS = 25
 # Seconds between fixes, fleet after fleet: mostly the paper's, and some of every other kind.
@@ -45,7 +45,7 @@ GROUP_TRIPS = 100
 class Driven(NamedTuple):
     """Simulated trips, cleaned and calibrated just as real ones are."""
 
-    trips: Trips
+    trips: Traces
     noise: Records
     true_link: Ints  # (fixes,)
 
@@ -104,7 +104,7 @@ def drive_fleets(network: Network, fleets: list[Fleet], rng: np.random.Generator
     start = starts_of(np.concatenate([np.diff(part.trips.start) for part in parts]))
     fixes = np.concatenate([part.trips.fixes for part in parts]).astype(parts[0].trips.fixes.dtype)
     driven = Driven(
-        Trips(start, fixes, np.zeros(len(start) - 1, np.int64)),
+        Traces(start, fixes, np.zeros(len(start) - 1, np.int64)),
         np.concatenate([part.noise for part in parts]).astype(parts[0].noise.dtype),
         np.concatenate([part.true_link for part in parts]),
     )

@@ -9,7 +9,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from viatrace.arrays import Floats, Ints, Records, run_of, starts_of
-from viatrace.road.matching.candidates import find_candidates
+from viatrace.road.matching.hmm.candidates import find_candidates
+from viatrace.road.matching.hmm.roads import Roads
 from viatrace.road.matching.neural.evidence import NEIGHBOURS, Evidence, LinkGraph
 from viatrace.road.matching.neural.shortlist import Shortlist, make_shortlist
 from viatrace.road.matching.neural.traces import (
@@ -20,8 +21,7 @@ from viatrace.road.matching.neural.traces import (
     read_trace,
     stopping_place,
 )
-from viatrace.road.matching.roads import Roads
-from viatrace.road.traces.trips import Trips
+from viatrace.road.traces.trips import Traces
 
 # Typical values, which bring the features near 1.
 USUAL_MS, USUAL_S, USUAL_SIGMA_M, USUAL_LINK_M, TOP_CLASS_MS = 10.0, 5.0, 15.0, 80.0, 33.0
@@ -48,8 +48,8 @@ def describe_links(roads: Roads) -> LinkGraph:
         axis=1,
     ).astype(np.float32)
     # Each link is its own neighbour too, so that none has an empty neighbourhood.
-    link = np.concatenate([graph.turn_from, graph.turn_to, np.arange(count)])
-    other = np.concatenate([graph.turn_to, graph.turn_from, np.arange(count)])
+    link = np.concatenate([graph.turns.source, graph.turns.target, np.arange(count)])
+    other = np.concatenate([graph.turns.target, graph.turns.source, np.arange(count)])
     degree = np.bincount(link)
     spread = np.arange(NEIGHBOURS) * degree[:, None] // NEIGHBOURS
     near = other[np.argsort(link, kind="stable")][starts_of(degree)[:-1, None] + spread]
@@ -57,7 +57,7 @@ def describe_links(roads: Roads) -> LinkGraph:
 
 
 def gather_evidence(
-    roads: Roads, trips: Trips, noise: Records, connected: bool
+    roads: Roads, trips: Traces, noise: Records, connected: bool
 ) -> tuple[Evidence, Shortlist]:
     trace = read_trace(trips, noise)
     found = find_candidates(roads, trace.anchors)
@@ -146,7 +146,7 @@ def _describe_entries(
     sharper = np.sqrt(standing)[fix]
     columns += [*to_end, to_end[1] * sharper, columns[3] * sharper, np.abs(seen.imag), length]
     graph = roads.graph
-    ways_on = np.bincount(graph.turn_from, ~graph.turn_back, len(roads.links))
+    ways_on = np.bincount(graph.turns.source, ~graph.turn_back, len(roads.links))
     behind = np.maximum(entries["before"] + entries["after"], 0)
     return _table(
         [

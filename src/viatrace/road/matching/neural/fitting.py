@@ -12,12 +12,18 @@ from torch.optim.swa_utils import AveragedModel
 
 from viatrace.arrays import Floats, Ints, ranges, run_of
 from viatrace.progress import track
-from viatrace.road import torch_support
 from viatrace.road.matching.neural.batches import make_batch
 from viatrace.road.matching.neural.bilstm import BiLstm
-from viatrace.road.matching.neural.design import Design, Training
+from viatrace.road.matching.neural.design import Design, Schedule
 from viatrace.road.matching.neural.evidence import Evidence, Examples, LinkGraph
 from viatrace.road.matching.neural.stgm import Stgm
+from viatrace.road.torch_support import (
+    choose_device,
+    load_checkpoint,
+    one_thread,
+    repeatable,
+    save_checkpoint,
+)
 
 # Padded fixes read at once when no gradient is needed.
 BATCH_FIXES = 4096
@@ -44,21 +50,21 @@ class Fit(NamedTuple):
 
 
 def new_model(design: Design, links: int, seed: int) -> nn.Module:
-    with torch_support.repeatable(seed):
+    with repeatable(seed):
         return Stgm(design) if design.model == "stgm" else BiLstm(design, links)
 
 
 def fit(
-    lesson: Lesson, design: Design, training: Training, seed: int, checkpoint: Path, label: str
+    lesson: Lesson, design: Design, training: Schedule, seed: int, checkpoint: Path, label: str
 ) -> Fit:
     """Train, with a checkpoint after every epoch. Resuming from it gives the very same model."""
-    links, device = len(lesson.graph.features), torch_support.choose_device()
+    links, device = len(lesson.graph.features), choose_device()
     model, best = new_model(design, links, seed).to(device), new_model(design, links, seed)
     adam = torch.optim.Adam(model.parameters(), weight_decay=training.l2, fused=True)
     average = AveragedModel(model, device, avg_fn=_running_mean)
     parts: dict[str, Any] = {"model": model, "average": average, "best": best, "adam": adam}
-    history = (torch_support.load_checkpoint(checkpoint, parts) or {"history": []})["history"]
-    with torch_support.repeatable(seed):
+    history = (load_checkpoint(checkpoint, parts) or {"history": []})["history"]
+    with repeatable(seed):
         for epoch in track(range(len(history), training.epochs), label):
             losses = [row["validation_loss"] for row in history]
             if has_stalled(losses, training.patience):
@@ -72,7 +78,7 @@ def fit(
                 best.load_state_dict(average.module.state_dict())
             row = {"epoch": epoch + 1, "learning_rate": rate, "training_loss": loss}
             history.append(row | {f"validation_{name}": value for name, value in scores.items()})
-            torch_support.save_checkpoint(checkpoint, parts, {"history": history})
+            save_checkpoint(checkpoint, parts, {"history": history})
     return Fit(best, history)
 
 
@@ -92,7 +98,7 @@ def _train_epoch(
     average: AveragedModel,
     adam: torch.optim.Optimizer,
     lesson: Lesson,
-    training: Training,
+    training: Schedule,
     rng: np.random.Generator,
 ) -> float:
     """Read one window of every training stretch, and return the mean loss."""
@@ -150,7 +156,7 @@ def link_probabilities(
     """The probability of each entry of some stretches, and zero for the others."""
     probability = np.zeros(len(evidence.entry_link), np.float32)
     sizes = np.diff(evidence.stretch_start)
-    with torch.inference_mode(), torch_support.one_thread():
+    with torch.inference_mode(), one_thread():
         for some in _of_like_size(stretches, sizes):
             first = evidence.stretch_start[some]
             batch, entry, _ = make_batch(evidence, graph, first, sizes[some], _on(model))

@@ -10,13 +10,13 @@ from torch import nn
 
 from viatrace.errors import InputError
 from viatrace.io.results import Result, table
+from viatrace.road.matching.calibration.survey import Survey
+from viatrace.road.matching.hmm.roads import prepare
 from viatrace.road.matching.neural.bilstm import BiLstm
 from viatrace.road.matching.neural.design import REVISION, Design
 from viatrace.road.matching.neural.features import describe_links
 from viatrace.road.matching.neural.fitting import new_model
 from viatrace.road.matching.neural.matcher import NeuralMatcher
-from viatrace.road.matching.roads import prepare
-from viatrace.road.matching.survey import Survey
 from viatrace.road.network import Network
 from viatrace.road.torch_support import load_weights, save_weights, weights_of
 
@@ -104,6 +104,7 @@ def _is_design(given: dict[str, object]) -> bool:
 def fingerprint(network: Network) -> str:
     """A hash of all that training sees of a network."""
     digest = hashlib.sha256()
-    for array in (*network.graph, *prepare(network).shapes):
-        digest.update(array.tobytes())
+    for field in (*network.graph, *prepare(network).shapes):
+        for array in field if isinstance(field, tuple) else [field]:
+            digest.update(array.tobytes())
     return digest.hexdigest()[:16]

@@ -8,9 +8,11 @@ from torch import nn
 
 from viatrace.arrays import Floats, Records, run_of
 from viatrace.jit import kernel
-from viatrace.road.matching.anchors import Anchors
-from viatrace.road.matching.candidates import Candidates
-from viatrace.road.matching.hmm import Hmm
+from viatrace.road.matching.hmm.anchors import Anchors
+from viatrace.road.matching.hmm.candidates import Candidates
+from viatrace.road.matching.hmm.matcher import Hmm
+from viatrace.road.matching.hmm.roads import Roads
+from viatrace.road.matching.hmm.viterbi import decode
 from viatrace.road.matching.neural.design import Design
 from viatrace.road.matching.neural.evidence import LinkGraph
 from viatrace.road.matching.neural.features import gather_evidence
@@ -18,9 +20,8 @@ from viatrace.road.matching.neural.fitting import link_probabilities
 from viatrace.road.matching.neural.pinning import Beliefs, pin_fixes
 from viatrace.road.matching.neural.traces import independence
 from viatrace.road.matching.paths import Paths
-from viatrace.road.matching.roads import Roads
-from viatrace.road.matching.viterbi import decode
-from viatrace.road.traces.trips import Trips
+from viatrace.road.matching.protocol import Matcher
+from viatrace.road.traces.trips import Traces
 
 # The weight of the network's log-probabilities beside distance, which it has itself seen once.
 TRUST = 0.7
@@ -29,23 +30,23 @@ DOUBT = 0.02
 
 
 @dataclass(frozen=True)
-class NeuralMatcher:
+class NeuralMatcher(Matcher):
     model: nn.Module
     design: Design
     graph: LinkGraph
     trim_sigmas: float = 0.5
 
-    def paths(self, roads: Roads, trips: Trips, noise: Records) -> tuple[Anchors, Paths]:
+    def paths(self, roads: Roads, trips: Traces, noise: Records) -> tuple[Anchors, Paths]:
         return self.follow(self.beliefs(roads, trips, noise), roads, trips, noise)
 
-    def beliefs(self, roads: Roads, trips: Trips, noise: Records) -> Beliefs:
+    def beliefs(self, roads: Roads, trips: Traces, noise: Records) -> Beliefs:
         evidence, listed = gather_evidence(roads, trips, noise, self.design.shortlist)
         stretches = np.arange(len(evidence.stretch_start) - 1)
         probability = link_probabilities(self.model, evidence, self.graph, stretches)
         return Beliefs(listed.start, listed.entries, probability)
 
     def follow(
-        self, beliefs: Beliefs, roads: Roads, trips: Trips, noise: Records
+        self, beliefs: Beliefs, roads: Roads, trips: Traces, noise: Records
     ) -> tuple[Anchors, Paths]:
         """The connected paths that agree best with the beliefs, with an anchor for each fix."""
         hmm = Hmm()
@@ -55,7 +56,7 @@ class NeuralMatcher:
         else:
             trust, anchors.items["weight"] = np.ones(len(anchors.items)), 0
         _add_costs(beliefs, trust, anchors.items, candidates, np.zeros(len(roads.links)))
-        return pin_fixes(beliefs, trips, anchors, decode(roads, anchors, candidates, hmm.prices))
+        return pin_fixes(beliefs, trips, anchors, decode(roads, anchors, candidates, hmm.costs))
 
 
 def _independence(anchors: Anchors, noise: Records) -> Floats:
@@ -69,7 +70,7 @@ def _independence(anchors: Anchors, noise: Records) -> Floats:
 def _add_costs(
     beliefs: Beliefs, trust: Floats, anchors: Records, candidates: Candidates, share: Floats
 ) -> None:
-    """Price a candidate by the share of its anchor's fixes that are expected on its link."""
+    """Cost a candidate by the share of its anchor's fixes that are expected on its link."""
     for index in range(len(anchors)):
         anchor = anchors[index]
         first, end = beliefs.start[anchor.first_fix], beliefs.start[anchor.first_fix + anchor.fixes]

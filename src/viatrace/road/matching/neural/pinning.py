@@ -6,9 +6,9 @@ import numpy as np
 
 from viatrace.arrays import Flags, Floats, Ints, Records, run_of, starts_of
 from viatrace.jit import hot, kernel
-from viatrace.road.matching.anchors import Anchors
+from viatrace.road.matching.hmm.anchors import Anchors
 from viatrace.road.matching.paths import Paths
-from viatrace.road.traces.trips import Trips
+from viatrace.road.traces.trips import Traces
 
 # A fix goes by geometry if the network gives no link on the path this much probability.
 LEAST_TO_PIN = 0.01
@@ -25,7 +25,7 @@ class Beliefs(NamedTuple):
 
 
 def pin_fixes(
-    beliefs: Beliefs, trips: Trips, anchors: Anchors, paths: Paths
+    beliefs: Beliefs, trips: Traces, anchors: Anchors, paths: Paths
 ) -> tuple[Anchors, Paths]:
     """Give each fix an anchor of its own, on the likeliest leg of the path around it."""
     owner = run_of(starts_of(anchors.items["fixes"]))

@@ -11,9 +11,9 @@ import numpy as np
 
 from viatrace.arrays import Ints, Record, Records, record
 from viatrace.jit import hot, kernel
-from viatrace.road.matching.candidates import MAX_PER_ANCHOR, Candidates
+from viatrace.road.matching.hmm.candidates import MAX_PER_ANCHOR, Candidates
+from viatrace.road.matching.hmm.roads import Roads
 from viatrace.road.matching.neural.ways import Ways, forget, new_ways, ways_from
-from viatrace.road.matching.roads import Roads
 
 # What the passes need of a fix.
 SIGHTING = record(
@@ -50,7 +50,7 @@ MOVE = record(
 )
 MOST_LISTED = 16
 MOST_LIVE = 40
-# All in nats: how far behind the best an entry stays live and is listed, and the prices of
+# All in nats: how far behind the best an entry stays live and is listed, and the costs of
 # leaving the roads, of a fix far from its link, and of a squared step back.
 LIVE_BEAM, LISTED_BEAM = 13.0, 9.0
 RESTART, FAR, BACK_STEP = 22.0, 7.0, 0.25

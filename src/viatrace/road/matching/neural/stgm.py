@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize, relu
 
-from viatrace.road.matching.neural.batches import Batch
+from viatrace.road.matching.neural.batches import WindowBatch
 from viatrace.road.matching.neural.chain import marginals, softmax_by_fix, sum_by_fix
 from viatrace.road.matching.neural.design import Design
 from viatrace.road.matching.neural.evidence import (
@@ -65,10 +65,10 @@ class OffsetScorer(nn.Module):
         self.mix = nn.Linear(channels, channels)
         self.out = nn.Linear(channels, outputs)
 
-    def read(self, batch: Batch) -> Tensor:
+    def read(self, batch: WindowBatch) -> Tensor:
         return relu(self.lift(batch.entry_features))
 
-    def forward(self, offsets: Tensor, state: Tensor, batch: Batch) -> Tensor:
+    def forward(self, offsets: Tensor, state: Tensor, batch: WindowBatch) -> Tensor:
         context = self.context(state).index_select(0, batch.entry_cell)
         return self.out(relu(self.mix(offsets) + context))
 
@@ -93,7 +93,7 @@ class Stgm(nn.Module):
             self.move_in = nn.Linear(MOVE_FEATURES, MOVE_CHANNELS)
             self.move_out = nn.Linear(MOVE_CHANNELS, self.phases**2)
 
-    def forward(self, batch: Batch) -> Tensor:
+    def forward(self, batch: WindowBatch) -> Tensor:
         """The probability of each entry."""
         trace = self.trace(batch.fix_features[..., : self.features], batch.present).flatten(0, 1)
         keys = normalize(self.links(batch.link_features)).index_select(0, batch.entry_link)
@@ -117,14 +117,14 @@ class Stgm(nn.Module):
         moves = self.move_out(relu(moves)) - batch.move_cost[:, None]
         return marginals(scores, moves.view(-1, self.phases, self.phases), batch)
 
-    def _cosine(self, queries: Tensor, keys: Tensor, batch: Batch, stage: int) -> Tensor:
+    def _cosine(self, queries: Tensor, keys: Tensor, batch: WindowBatch, stage: int) -> Tensor:
         """(entries, 1) attention of each fix to its own candidates alone."""
         queries = (self.sharpness[stage].exp() * normalize(queries)).index_select(
             0, batch.entry_cell
         )
         return (queries * keys).sum(1, keepdim=True)
 
-    def _decode(self, trace: Tensor, roads: Tensor, batch: Batch) -> Tensor:
+    def _decode(self, trace: Tensor, roads: Tensor, batch: WindowBatch) -> Tensor:
         """The GRU reads a gated blend of the trace and of the roads that it attends to."""
         gate = torch.sigmoid(self.gate(torch.cat([trace, roads], 1)))
         blend = torch.lerp(roads, trace, gate)

@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from viatrace.arrays import Floats, Ints, Records, ranges, run_of, starts_of
-from viatrace.road.matching.anchors import find_anchors
-from viatrace.road.matching.classic import EVERY_FIX, spikes
+from viatrace.road.matching.baselines.classic import EVERY_FIX, spikes
+from viatrace.road.matching.hmm.anchors import find_anchors
 from viatrace.road.matching.neural.shortlist import SIGHTING
-from viatrace.road.traces.trips import Trips
+from viatrace.road.traces.trips import Traces
 
 Places = NDArray[np.complexfloating[Any, Any]]
 
@@ -39,7 +39,7 @@ class Trace(NamedTuple):
     sightings: Records
 
 
-def read_trace(trips: Trips, noise: Records) -> Trace:
+def read_trace(trips: Traces, noise: Records) -> Trace:
     anchors = find_anchors(trips, noise, EVERY_FIX).items
     start = _stretches(trips.start)
     variance = anchors["white_m2"] + anchors["drift_m2"]

@@ -10,26 +10,26 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import polars as pl
 
-from viatrace import __version__
 from viatrace.arrays import Ints
 from viatrace.io.scratch import Scratch
 from viatrace.io.tables import Source, files_on_disk
+from viatrace.road.matching.calibration.survey import Survey
 from viatrace.road.matching.engine import run
-from viatrace.road.matching.hmm import Hmm
+from viatrace.road.matching.hmm.matcher import Hmm
+from viatrace.road.matching.hmm.roads import Roads, prepare
 from viatrace.road.matching.match import checked_batches, survey_fleet
-from viatrace.road.matching.neural.design import REVISION, Design, Plan, Training
+from viatrace.road.matching.neural.design import REVISION, Design, Plan, Schedule
 from viatrace.road.matching.neural.examples import Driven, draw_fleets, drive_fleets, make_examples
 from viatrace.road.matching.neural.features import describe_links
 from viatrace.road.matching.neural.fitting import Fit, Lesson, fit
 from viatrace.road.matching.neural.folder import KIND, TrainedMatcher, fingerprint
 from viatrace.road.matching.neural.matcher import NeuralMatcher
 from viatrace.road.matching.protocol import Matcher
-from viatrace.road.matching.roads import Roads, prepare
-from viatrace.road.matching.survey import Survey
 from viatrace.road.network import Network
 from viatrace.road.torch_support import choose_device
-from viatrace.road.traces.partitions import deal
+from viatrace.road.traces.partitions import partition_fixes
 from viatrace.settings import Settings
+from viatrace.version import __version__
 
 # The paper's 8:1:1, in order of departure: where training and validation end.
 SPLIT = 0.8, 0.9
@@ -45,21 +45,23 @@ class Sample(NamedTuple):
     def of(cls, gps: Source, network: Network, settings: Settings) -> Self:
         roads = prepare(network)
         assert network.projection is not None
-        dealt = deal(checked_batches(gps, network, settings), Scratch("like", [], settings))
-        found = survey_fleet(roads, network.projection, dealt)
+        partitioned = partition_fixes(
+            checked_batches(gps, network, settings), Scratch("like", [], settings)
+        )
+        found = survey_fleet(roads, network.projection, partitioned)
         return cls(found, list(map(str, files_on_disk(gps))))
 
 
-class _School(NamedTuple):
+class _Fitter(NamedTuple):
     """Fits models, each with a checkpoint that only the very same fit will find."""
 
     folder: Path
-    recipe: object
+    key: object
     seed: int
 
-    def fit(self, lesson: Lesson, design: Design, training: Training, label: str) -> Fit:
-        recipe = __version__, REVISION, self.recipe, self.seed, design, training, len(lesson.train)
-        name = hashlib.sha256(repr(recipe).encode()).hexdigest()[:16]
+    def fit(self, lesson: Lesson, design: Design, training: Schedule, label: str) -> Fit:
+        key = __version__, REVISION, self.key, self.seed, design, training, len(lesson.train)
+        name = hashlib.sha256(repr(key).encode()).hexdigest()[:16]
         checkpoint = self.folder / f"checkpoint-{name}.safetensors"
         return fit(lesson, design, training, self.seed, checkpoint, label)
 
@@ -73,13 +75,13 @@ def train(network: Network, plan: Plan, settings: Settings, like: Sample | None)
     with TemporaryDirectory(prefix="viatrace-train-") as temporary:
         folder = Path(settings.workdir or temporary)
         folder.mkdir(parents=True, exist_ok=True)
-        school = _School(folder, (fingerprint(network), fleets), settings.seed)
+        fitter = _Fitter(folder, (fingerprint(network), fleets), settings.seed)
         tables, (design, training) = {}, plan.choices[0]
         if plan.folds:
-            tables["folds"] = pl.DataFrame(_cross_validate(school, lesson, plan))
+            tables["folds"] = pl.DataFrame(_cross_validate(fitter, lesson, plan))
             losses = tables["folds"]["validation_loss"].to_numpy().reshape(-1, plan.folds)
             design, training = plan.choices[int(losses.mean(1).argmin())]
-        model, history = school.fit(lesson, design, training, f"Training {design.model}")
+        model, history = fitter.fit(lesson, design, training, f"Training {design.model}")
     tables["epochs"] = pl.DataFrame(history)
 
     trip = lesson.examples.trip
@@ -127,12 +129,12 @@ def chronological_folds(trip: Ints, folds: int) -> Iterator[tuple[Ints, Ints]]:
         yield np.flatnonzero(block < fold), np.flatnonzero(block == fold)
 
 
-def _cross_validate(school: _School, lesson: Lesson, plan: Plan) -> Iterator[dict[str, Any]]:
+def _cross_validate(fitter: _Fitter, lesson: Lesson, plan: Plan) -> Iterator[dict[str, Any]]:
     splits = list(chronological_folds(lesson.examples.trip[lesson.train], plan.folds))
     for design, training in plan.choices:
         for fold, (earlier, own) in enumerate(splits, 1):
             part = lesson._replace(train=lesson.train[earlier], validation=lesson.train[own])
-            history = school.fit(part, design, training, f"Fold {fold} of {plan.folds}").history
+            history = fitter.fit(part, design, training, f"Fold {fold} of {plan.folds}").history
             best = min(history, key=lambda row: row["validation_loss"])
             choice = {"width": design.width, "learning_rate": training.learning_rate, "fold": fold}
             yield choice | {k: best[k] for k in ("epoch", "validation_loss", "validation_accuracy")}

@@ -1,4 +1,4 @@
-"""The cheapest ways on from a link. They are kept, as one link is a candidate for many fixes."""
+"""The cheapest ways on from a link. They are cached, as one link is a candidate for many fixes."""
 
 from typing import NamedTuple
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from viatrace.arrays import Records, record
 from viatrace.jit import hot
-from viatrace.road.heap import HEAP_ENTRY, pop, push
+from viatrace.road.routing.heap import HEAP_ENTRY, pop, push
 
 # From the end of the source link to the start of `link`.
 WAY = record(
@@ -17,7 +17,7 @@ WAY = record(
     turn_cost=np.float32,
     turns=np.int32,
 )
-_KEPT = record(era=np.int64, first=np.int32, end=np.int32, radius_m=np.float32)
+_CACHED = record(era=np.int64, first=np.int32, end=np.int32, radius_m=np.float32)
 _REACHED = record(search=np.int64, way=np.int32)
 _COUNTS = record(era=np.int64, search=np.int64, ways=np.int64)
 ROOM = 1 << 18
@@ -27,7 +27,7 @@ SPARE_M = 40.0
 
 class Ways(NamedTuple):
     items: Records
-    kept: Records  # (links,) where each source's ways are, if its era is the present one
+    cached: Records  # (links,) where each source's ways are, if its era is the present one
     reached: Records  # (links,)
     heap: Records
     counts: Records  # (1,)
@@ -36,7 +36,7 @@ class Ways(NamedTuple):
 def new_ways(links: int, turns: int) -> Ways:
     return Ways(
         items=np.empty(ROOM + links, WAY),
-        kept=np.zeros(links, _KEPT),
+        cached=np.zeros(links, _CACHED),
         reached=np.zeros(links, _REACHED),
         heap=np.empty(turns + 2, HEAP_ENTRY),
         counts=np.zeros(1, _COUNTS),
@@ -55,34 +55,34 @@ def ways_from(
     links: Records, turns: Records, ways: Ways, source: int, radius_m: float
 ) -> tuple[int, int]:
     """The range of `ways.items` that has every link starting within `radius_m`, and some more."""
-    kept, counts = ways.kept[source], ways.counts[0]
-    if kept.era != counts.era or kept.radius_m < radius_m:
+    cached, counts = ways.cached[source], ways.counts[0]
+    if cached.era != counts.era or cached.radius_m < radius_m:
         if counts.ways >= ROOM:
             forget(ways)
-        kept.era, kept.first, kept.radius_m = counts.era, counts.ways, radius_m + SPARE_M
-        _search(links, turns, ways, source, kept.radius_m)
-        kept.end = counts.ways
-    return kept.first, kept.end
+        cached.era, cached.first, cached.radius_m = counts.era, counts.ways, radius_m + SPARE_M
+        _search(links, turns, ways, source, cached.radius_m)
+        cached.end = counts.ways
+    return cached.first, cached.end
 
 
 @hot
 def _search(links: Records, turns: Records, ways: Ways, source: int, radius_m: float) -> None:
-    """Dijkstra's search, by the HMM's prices of metres and turns."""
+    """Dijkstra's search, by the HMM's costs of metres and turns."""
     counts, size = ways.counts[0], 0
     counts.search += 1
     link, cost, metres, free_s, turn_cost, count = source, 0.0, 0.0, 0.0, 0.0, 0
     while True:
         for turn in range(links[link].first_turn, links[link].end_turn):
-            onto, price = turns[turn].onto, turns[turn].cost
+            onto, added = turns[turn].onto, turns[turn].cost
             reached = ways.reached[onto]
             if reached.search != counts.search:
                 reached.search, reached.way = counts.search, counts.ways
                 counts.ways += 1
-            elif ways.items[reached.way].cost <= np.float32(cost + price):
+            elif ways.items[reached.way].cost <= np.float32(cost + added):
                 continue
             way = ways.items[reached.way]
-            way.link, way.cost, way.metres, way.free_s = onto, cost + price, metres, free_s
-            way.turn_cost, way.turns = turn_cost + price, count + 1
+            way.link, way.cost, way.metres, way.free_s = onto, cost + added, metres, free_s
+            way.turn_cost, way.turns = turn_cost + added, count + 1
             if metres + links[onto].length_m <= radius_m and size + 1 < len(ways.heap):
                 size = push(ways.heap, size, float(way.cost), int(reached.way))
         while size and ways.heap[0].key > ways.items[ways.heap[0].item].cost:

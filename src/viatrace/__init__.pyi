@@ -1,0 +1,9 @@
+from . import io as io
+from . import rail as rail
+from . import report as report
+from . import road as road
+from .errors import InputError as InputError
+from .version import __version__ as __version__
+from .workflows.demo import demo as demo
+from .workflows.rail import run_rail as run_rail
+from .workflows.road import run_road as run_road

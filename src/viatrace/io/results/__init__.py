@@ -1,0 +1,5 @@
+"""What every step returns, and the folders in which it is kept."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

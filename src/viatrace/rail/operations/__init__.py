@@ -1,0 +1,1 @@
+"""How trains and their riders act on one another."""

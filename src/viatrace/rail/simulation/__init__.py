@@ -1,0 +1,1 @@
+"""Generated metros and riders, whose true trains are known."""

@@ -1,0 +1,16 @@
+from . import choice as choice
+from .assignment.prediction import predict as predict
+from .choice.comparison import compare_models as compare_models
+from .choice.explanation import explain as explain
+from .choice.folder import load_model as load_model
+from .choice.learning import learn as learn
+from .choice.scoring import score as score
+from .matching.compare import compare_matchers as compare_matchers
+from .matching.match import Match as Match
+from .matching.match import match as match
+from .matching.neural.command import train_matcher as train_matcher
+from .network import Network as Network
+from .network import read_network as read_network
+from .simulation.city import demo_city as demo_city
+from .simulation.simulate import simulate as simulate
+from .traces.driving import Fleet as Fleet

@@ -1,0 +1,202 @@
+"""TRIPS: who travels from where to where, by link, by coordinates or by zone."""
+
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from viatrace.arrays import Ints
+from viatrace.errors import InputError
+from viatrace.io.results.tally import describe_tally
+from viatrace.io.tables import Column, Schema, Source, Table, files_on_disk, pick_schema, read_table
+from viatrace.road.assignment.places import ZONE_LINKS, Access, read_zones
+from viatrace.road.choice.inputs.common import DEPART, degrees, hours_of, with_departures
+from viatrace.road.choice.inputs.observed import Observed, RouteSource
+from viatrace.road.choice.inputs.route_lists import (
+    NO_CHOICE,
+    USED,
+    as_result,
+    read_lists,
+    tally_rows,
+)
+from viatrace.road.choice.mdp import Mdp
+from viatrace.road.network.places import in_metres
+from viatrace.road.routing.routes import NO_HOUR, Trips
+from viatrace.settings import Settings
+
+_PREFIXES = {
+    "origin": ("origin", "o", "from", "start", "pickup", "起点"),
+    "destination": ("destination", "dest", "d", "to", "end", "dropoff", "终点"),
+}
+_SUFFIXES = {
+    "link": ("link", "link_id", "edge", "路段"),
+    "lon": ("lon", "lng", "longitude", "x", "经度"),
+    "lat": ("lat", "latitude", "y", "纬度"),
+    "zone": ("zone", "zone_id", "taz", "小区", ""),
+}
+
+
+def _schema(*fields: str) -> Schema:
+    ends = [
+        Column(
+            f"{end}_{field}",
+            "number" if field in ("lon", "lat") else "id",
+            aliases=[f"{prefix}_{suffix}" for prefix in prefixes for suffix in _SUFFIXES[field]],
+        )
+        for end, prefixes in _PREFIXES.items()
+        for field in fields
+    ]
+    weight = Column(
+        "trips", "number", False, ("weight", "demand", "volume", "count", "flow", "出行量")
+    )
+    return Schema("TRIPS", [*ends, weight, Column("trip_id", "id", required=False), DEPART])
+
+
+_BY_LINK, _BY_PLACE, _BY_ZONE = _schema("link"), _schema("lon", "lat"), _schema("zone")
+
+
+class Demand:
+    """TRIPS, read once. On a network, a row is a *leg* between links; a zone pair is several."""
+
+    def __init__(
+        self, source: RouteSource, zones: Source | None, timezone: str | None, settings: Settings
+    ) -> None:
+        self.zones, self.settings = zones, settings
+        self.route_tally: dict[str, int] | None = None
+        """What became of a match's routes, of which only the usable ones are trips."""
+        if isinstance(source, Observed) or as_result(source) is not None:
+            source, self.route_tally, self.files = _ends_of_routes(source, settings)
+            settings = Settings()  # the user's column names and formats are not for this frame
+        else:
+            self.files = files_on_disk(source)
+        layouts = [_BY_LINK, _BY_PLACE, _BY_ZONE]
+        self.schema = pick_schema(source, layouts if zones is None else layouts[::-1], settings)
+        table = read_table(source, self.schema, settings, timezone)
+        self.table = replace(table, frame=with_departures(table))
+        if self.schema is _BY_ZONE and zones is None:
+            raise InputError(
+                f"{table.name}: its trips run between zones. Give their shapes with --zones, "
+                "or name the columns origin_link and destination_link if they hold links."
+            )
+        if self.schema is not _BY_ZONE and zones is not None:
+            raise InputError(
+                "--zones: the trips have no origin_zone and destination_zone. Leave it out, or "
+                "name those columns with --column."
+            )
+        self.rows = _rows(self.table)
+
+    @property
+    def findings(self) -> list[str]:
+        if self.schema is _BY_ZONE and "trips" not in self.table.frame:
+            return ["Each pair of zones counts as one trip. For more, give --column trips=THEIRS."]
+        if others := describe_tally(self.route_tally or {}, besides=USED):
+            return [f"Routes left out of the trips: {others}."]
+        return []
+
+    def on(self, mdp: Mdp) -> tuple[Trips, Ints]:
+        """Each leg's ends on a network, -1 where one has no link; and the row of each leg."""
+        frame, row = self.table.frame, np.arange(len(self.rows))
+        if self.schema is _BY_LINK:
+            origin, destination = (mdp.network.index_of(frame[f"{e}_link"]) for e in _PREFIXES)
+        else:
+            access = Access(mdp)
+            if self.schema is _BY_PLACE:
+                origin, destination = (self._snap(end, access) for end in _PREFIXES)
+            else:
+                origin, destination = self._zone_links(access)
+                row = np.repeat(row, ZONE_LINKS)
+            placed = (origin >= 0) & (destination >= 0)
+            origin[placed], destination[placed] = access.face(origin[placed], destination[placed])
+        hour = hours_of(frame["depart"]) if "depart" in frame else np.full(len(frame), NO_HOUR)
+        return Trips(origin, destination, hour[row]), row
+
+    @property
+    def missing(self) -> str:
+        """The status of a row with an end that has no link."""
+        return "unknown_link" if self.schema is _BY_LINK else "off_map"
+
+    def refuse_if_lost(self, legs: Trips) -> None:
+        """If no trip at all has both its ends, the file is for another network."""
+        if ((legs.origin >= 0) & (legs.destination >= 0)).any():
+            return
+        end = "origin" if legs.origin[0] < 0 else "destination"
+        given = self.table.frame.select(f"^{end}_.*$").row(0)
+        fix = (
+            "Give link ids of the model's own network, or of the one in --network."
+            if self.schema is _BY_LINK
+            else "Check that longitude and latitude are not swapped, and --crs."
+        )
+        raise self.table.error(
+            0,
+            f'the {end} "{", ".join(map(str, given))}" is not on the network, and no other trip '
+            f"has both ends on it. {fix}",
+        )
+
+    def _snap(self, end: str, access: Access) -> Ints:
+        x, y = self.table.frame[f"{end}_lon", f"{end}_lat"].to_numpy().T
+        xy = in_metres(access.mdp.network, *degrees(self.table, x, y, self.settings))
+        return access.nearest(xy, access.main)
+
+    def _zone_links(self, access: Access) -> tuple[Ints, Ints]:
+        zones, links = read_zones(self.zones, access, self.settings)
+        ends = []
+        for end in _PREFIXES:
+            ids = self.table.frame[f"{end}_zone"]
+            zone = ids.replace_strict(zones.frame["zone_id"], range(len(links)), default=None)
+            if zone.has_nulls():
+                row = zone.is_null().arg_true()[0]
+                raise self.table.error(
+                    row, f'zone "{ids[row] or ""}" is not in {zones.name}. Add it there.'
+                )
+            ends.append(zone.to_numpy())
+        # Pair the links differently for each pair of zones, and never a link with itself.
+        shift = 1 + (ends[0] + ends[1])[:, None] % (ZONE_LINKS - 1)
+        paired = (np.arange(ZONE_LINKS) + shift) % ZONE_LINKS
+        return links[ends[0]].ravel(), links[ends[1][:, None], paired].ravel()
+
+
+def _ends_of_routes(
+    source: RouteSource, settings: Settings
+) -> tuple[pl.DataFrame, dict[str, int], tuple[str, ...]]:
+    """The trips of the usable routes, the tally of all the routes, and their files.
+
+    The links between a route's ends need not exist: a scenario's map may have lost some.
+    """
+    if isinstance(source, Observed):
+        frame = source.trips.with_columns(source.routes.lists(source.link_ids))
+        tally, files = source.tally, source.files
+    else:
+        frame, files, name, _ = read_lists(source, None, settings)
+        moves = pl.col("links").list.first() != pl.col("links").list.last()
+        status = pl.when(moves).then(pl.lit(USED)).otherwise(pl.lit(NO_CHOICE))
+        frame = frame.with_columns(pl.col("status").fill_null(status))
+        frame, tally = frame.filter(status=USED), tally_rows(frame)
+        if not len(frame):
+            raise InputError(
+                f"{name} has no usable route, only {describe_tally(tally)}. Give other trips."
+            )
+    ends = frame.select(
+        "trip_id",
+        "depart",
+        origin_link=pl.col("links").list.first(),
+        destination_link=pl.col("links").list.last(),
+    )
+    return ends, tally, files
+
+
+def _rows(table: Table) -> pl.DataFrame:
+    """What a prediction repeats of each row: `trip_id`, any zones, `depart` and `trips`."""
+    frame = table.frame
+    if len(bad := frame.filter(pl.all_horizontal(pl.col("^(origin|destination)_.*$").is_null()))):
+        raise table.error(
+            bad["row"][0], "it has no origin or destination. Remove it if it is a total."
+        )
+    weight = pl.col("trips") if "trips" in frame else pl.lit(1.0)
+    bad = frame.filter(~weight.is_between(0, float("inf"), closed="left").fill_null(False))
+    if len(bad):
+        raise table.error(
+            bad["row"][0], "its number of trips is missing or impossible. Give 0 or more."
+        )
+    trip_id = pl.col("trip_id" if "trip_id" in frame else "row").cast(pl.String)
+    given = pl.col("^(origin_zone|destination_zone|depart)$")
+    return frame.select(trip_id.alias("trip_id"), given, weight.alias("trips"))

@@ -1,0 +1,94 @@
+"""LINKS: the links to close or to select, by id, way or street."""
+
+from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any, TypeAlias, cast
+
+import numpy as np
+import polars as pl
+
+from viatrace.arrays import Flags
+from viatrace.errors import InputError
+from viatrace.io.tables import Column, Schema, Source, files_on_disk, read_table
+from viatrace.road.network import Network
+from viatrace.settings import Settings
+
+LinkChoice: TypeAlias = str | int | Sequence[str | int] | Source
+_LISTED = Schema("LINKS", [Column("link_id", "id", aliases=("way_id", "name", "street", "id"))])
+
+
+def find_links(
+    choice: LinkChoice | None, network: Network, option: str, settings: Settings
+) -> tuple[Flags, tuple[str, ...]]:
+    """The links chosen by id, `way:ID` or street name, or by a table of those; and the files read.
+
+    Text may list several, separated by commas.
+    """
+    chosen = np.zeros(len(network), np.bool_)
+    files: tuple[str, ...] = ()
+    if choice is None:
+        return chosen, files
+    names = _names(network)
+    # A pandas or Polars series has one dimension, and a frame two.
+    several = isinstance(choice, list | tuple | set) or len(getattr(choice, "shape", ())) == 1
+    for item in cast("Iterable[Any]", choice) if several else [choice]:
+        wanted = pl.Series([str(item).strip()])
+        if not isinstance(item, str | int | np.integer) or _is_file(str(item)):
+            wanted = read_table(item, _LISTED, settings).frame["link_id"].drop_nulls()
+            files += files_on_disk(item)
+        elif _look_up(wanted, names)["link"].has_nulls():
+            wanted = wanted.str.strip_chars(",").str.split(",").explode().str.strip_chars()
+        found = _look_up(wanted, names)
+        if len(missing := found.filter(pl.col("link").is_null())):
+            raise _not_found(missing["given"][0], network, option)
+        chosen[found["link"].to_numpy()] = True
+    return chosen, files
+
+
+def _is_file(text: str) -> bool:
+    try:
+        return Path(text).is_file()
+    except OSError:  # too long for a path
+        return False
+
+
+def _names(network: Network) -> pl.DataFrame:
+    """Every `name` that chooses a `link`, and its `rank`: ids, then ways, then streets."""
+    links = network.links.with_row_index("link")
+    # A two-way row's id is also that of its forward link, and stands for both directions.
+    tables = [links.select("link", name=column, rank=0) for column in ("link_id", "source_id")]
+    if "way_ids" in links:
+        tables.append(links.select("link", name="way_ids", rank=1).explode("name"))
+    if "name" in links:
+        tables.append(links.select("link", _folded(pl.col("name").cast(pl.String)), rank=2))
+    return pl.concat(tables)
+
+
+def _folded(name: pl.Expr) -> pl.Expr:
+    """A street's name without its case, spacing or Unicode form; a way's without its prefix."""
+    plain = name.str.normalize("NFKC").str.to_lowercase().str.replace_all(r"\s+", " ")
+    return plain.str.strip_chars().str.replace(r"^(?:.*/)?way[ :/](\d+)$", "${1}")
+
+
+def _look_up(wanted: pl.Series, names: pl.DataFrame) -> pl.DataFrame:
+    """Each `given` name with its links of least rank, or with a null `link`."""
+    given = wanted.unique(maintain_order=True).to_frame("given")
+    exact = given.join(names, left_on="given", right_on="name")
+    folded = given.with_columns(name=_folded(pl.col("given")))
+    loose = folded.join(names.filter(pl.col("rank") > 0), "name").drop("name")
+    found = pl.concat([exact, loose]).filter(pl.col("rank") == pl.col("rank").min().over("given"))
+    return given.join(found, "given", "left", maintain_order="left")
+
+
+def _not_found(given: str, network: Network, option: str) -> InputError:
+    streets = network.links.get_column("name", default=pl.Series([], dtype=pl.String))
+    names = streets.cast(pl.String).drop_nulls().unique().sort().to_list()
+    near = [name for name in names if given and given.lower() in name.lower()][:3]
+    near = near or get_close_matches(given, names)
+    quoted = ", ".join(f'"{name}"' for name in near)
+    nearest = f" Nearest: {quoted}." if near else ""
+    return InputError(
+        f'{option}: "{given}" is not a file, nor a link id, OSM way or street name of the '
+        f"network.{nearest}"
+    )

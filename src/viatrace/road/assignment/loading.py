@@ -1,0 +1,99 @@
+"""Trips loaded on a network by a model, a partition at a time, on threads or on a cluster."""
+
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from viatrace.arrays import Flags, Floats, Ints
+from viatrace.parallel import map_partitions
+from viatrace.road.choice.mdp import Mdp, cut_trips
+from viatrace.road.choice.models.protocol import Assignment, ChoiceModel
+from viatrace.road.routing.routes import Routes, Trips
+from viatrace.road.routing.shortest import can_arrive
+from viatrace.settings import Settings
+
+
+class Loading(NamedTuple):
+    assignment: Assignment
+    likeliest: Routes
+    probability: Floats  # (trips,) of the likeliest route
+
+
+class _LoadingJob(NamedTuple):
+    choice: ChoiceModel
+    mdp: Mdp
+    selected: Flags
+    seed: int
+
+
+class _TripPartition(NamedTuple):
+    number: int
+    trips: Trips
+    weight: Floats
+    routed: Ints  # the trips whose likeliest route is wanted
+
+
+def load_trips(
+    choice: ChoiceModel,
+    mdp: Mdp,
+    trips: Trips,
+    weight: Floats,
+    settings: Settings,
+    *,
+    selected: Flags,
+    routed: Flags,
+) -> Loading:
+    """Expected flows, and the likeliest route of the `routed` trips.
+
+    A trip with an end of -1, or with no way between its ends, does not arrive.
+    """
+    links = mdp.turns.links
+    distinct, same = _distinct(trips)
+    # Added in order of size, so that the order of the rows cannot change the last digit.
+    by_size = np.argsort(weight)
+    total = np.bincount(same[by_size], weight[by_size], len(distinct)) * 1.0
+    wanted = np.bincount(same, routed, len(distinct)) > 0
+    able = np.flatnonzero(can_arrive(mdp.turns, distinct))
+    parts = [able[rows] for rows in cut_trips(mdp, distinct.take(able))]
+    partitions = [
+        _TripPartition(k, distinct.take(rows), total[rows], np.flatnonzero(wanted[rows]))
+        for k, rows in enumerate(parts)
+    ]
+    job = _LoadingJob(choice, mdp, selected, settings.seed)
+
+    flows, per_trip = np.zeros((2, links)), np.full((3, len(distinct)), np.nan)
+    arrives, probability = np.zeros(len(distinct), np.bool_), np.full(len(distinct), np.nan)
+    found = []
+    results = map_partitions(_load_partition, job, partitions, settings, "Routing trips")
+    for (assigned, routes, chance), rows in zip(results, parts, strict=True):
+        flows += assigned.flow, assigned.selected_flow
+        arrives[rows] = assigned.arrives
+        per_trip[:, rows] = assigned.length_m, assigned.time_s, assigned.selected
+        probability[rows[wanted[rows]]] = chance
+        found.append(routes)
+    per_trip[:, ~arrives] = np.nan
+    likeliest = Routes.scatter(found, [rows[wanted[rows]] for rows in parts], distinct.hour)
+    length_m, time_s, uses = per_trip[:, same]
+    assignment = Assignment(flows[0], flows[1], arrives[same], length_m, time_s, uses)
+    return Loading(assignment, likeliest.take(same), probability[same])
+
+
+def _distinct(trips: Trips) -> tuple[Trips, Ints]:
+    """The different trips in sorted order, and the place of each trip among them."""
+    keys = pl.DataFrame(vars(trips)).select(pl.struct(pl.all()).rank("dense").cast(pl.Int64) - 1)
+    same = keys.to_series().to_numpy()
+    return trips.take(np.unique(same, return_index=True)[1]), same
+
+
+def _load_partition(job: _LoadingJob, partition: _TripPartition) -> Loading:
+    choice, mdp, selected, seed = job
+    rng = np.random.default_rng([seed, partition.number])
+    assignment = choice.assign(mdp, partition.trips, partition.weight, selected, rng)
+    if not len(partition.routed):
+        return Loading(assignment, Routes.join([]), np.empty(0))
+    routes = choice.likeliest(mdp, partition.trips.take(partition.routed))
+    probability = np.full(len(routes), np.nan)
+    if len(arrived := np.flatnonzero(routes.sizes)):
+        probability[arrived] = np.exp(choice.log_probability(mdp, routes.take(arrived)))
+    return Loading(assignment, routes, probability)

@@ -1,0 +1,1 @@
+"""The classic matchers that the road paper measures itself against."""

@@ -1,0 +1,68 @@
+"""Fitting the default matcher to a fleet, on its first partitions, before the rest is matched."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from viatrace.parallel import map_partitions
+from viatrace.road.matching.calibration.fleet import MOST_FIXES, MOST_TRIPS, learn_roads
+from viatrace.road.matching.calibration.mending import broken_trips, mend
+from viatrace.road.matching.hmm.roads import prepare
+from viatrace.road.matching.output.gather import count_trips, read_part
+from viatrace.road.matching.partition import FittedMatcher, Tables, match_partition
+from viatrace.road.matching.registry import Job
+from viatrace.road.network import Network
+from viatrace.road.traces.partitions import Partition
+from viatrace.road.traces.trips import Traces
+
+# Faults in the map are sought in about this many fixes.
+TRIAL_FIXES = 1_000_000
+
+
+class Adapted(NamedTuple):
+    network: Network
+    fitted: FittedMatcher
+    done: list[Tables | Path]  # the first partitions, if their trial match still stands
+
+
+def mended(job: Job, start: Adapted, partitions: list[Partition]) -> Adapted:
+    """Match the first partitions, and mend the map where their trips keep breaking."""
+    network, fitted, _ = start
+    rows = np.cumsum([sum(part.rows for part in partition.slices) for partition in partitions])
+    trial = partitions[: np.searchsorted(rows, TRIAL_FIXES) + 1]
+    done = list(map_partitions(match_partition, fitted, trial, job.settings, "Matching"))
+    broken = broken_trips(pl.concat(read_part(part, "routes") for part in done))
+    if len(broken):
+        trips = [_trips(fitted, partition, broken) for partition in trial]
+        network = mend(network, trips, count_trips(done, len(network)), job.survey.noise)
+    if network is start.network:
+        return Adapted(network, fitted, done)
+    job.findings.append(
+        f"The fleet drives {len(network) - len(start.network):,} one-way links in both directions, "
+        "so they were made two-way: see against_link_id in the links table."
+    )
+    roads, ids = prepare(network), network.links["link_id"]
+    return Adapted(network, fitted._replace(roads=roads, link_ids=ids, stage="mended"), [])
+
+
+def calibrated(job: Job, start: Adapted, partitions: list[Partition]) -> Adapted:
+    """Learn road costs from as many of the first partitions as are worth it."""
+    fleet, trips, fixes = [], 0, 0
+    for partition in partitions:
+        fleet.append(_trips(start.fitted, partition))
+        trips, fixes = trips + len(fleet[-1].vehicle), fixes + len(fleet[-1].fixes)
+        if trips >= MOST_TRIPS or fixes >= MOST_FIXES:
+            break
+    roads = learn_roads(start.fitted.roads, fleet, job.survey.noise, job.settings)
+    job.findings.append("The fleet's own speeds and habits were used to fill gaps between fixes.")
+    return Adapted(start.network, start.fitted._replace(roads=roads, stage="calibrated"), [])
+
+
+def _trips(fitted: FittedMatcher, partition: Partition, only: pl.Series | None = None) -> Traces:
+    cleaned = partition.clean(fitted.projection)
+    trips = cleaned.trips
+    if only is not None:
+        trips = trips.take(np.flatnonzero(cleaned.labels["trip_id"].is_in(only.implode())))
+    return fitted.survey.sensors.applied_to(trips)

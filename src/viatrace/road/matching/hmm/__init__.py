@@ -1,0 +1,1 @@
+"""The default matcher, whose anchors, candidates and roads the other matchers share."""

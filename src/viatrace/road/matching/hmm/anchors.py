@@ -1,0 +1,152 @@
+"""Anchors: the fixes of a trip, with those that noise cannot tell apart averaged into one.
+
+That removes stops and the false loops they cause, and saves time.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from viatrace.arrays import Ints, Record, Records, record
+from viatrace.jit import hot, kernel
+from viatrace.road.matching.hmm.costs import Costs
+from viatrace.road.traces.trips import Traces
+
+# Per trip. `drift` is the share of the variance that persists, fading over `drift_s`.
+NOISE = record(sigma_m=np.float64, drift=np.float64, drift_s=np.float64)
+ANCHOR = record(
+    x=np.float64,
+    y=np.float64,
+    time_s=np.float64,  # midway between its first and last fix
+    span_s=np.float32,
+    trace_m=np.float64,  # believable distance from the trip's start
+    first_fix=np.int32,
+    fixes=np.int32,
+    white_m2=np.float32,  # variance of the error that is new in this anchor
+    drift_m2=np.float32,
+    drift_s=np.float32,
+    reach_m=np.float32,  # how far away its road may be
+    heading_x=np.float32,  # unit vector, or zero
+    heading_y=np.float32,
+    speed_ms=np.float32,  # as the receiver states it, or NaN
+    peak_ms=np.float32,  # the fastest step around it; infinite if steps are too long to tell
+    weight=np.float32,  # of the distance to a road, against the candidates' own costs
+    skip=np.float32,  # cost of leaving it unmatched
+)
+STANDING_MS = 0.5
+# A receiver's heading is noise below walking pace.
+HEADING_MS = 2.0
+# A step may be this much faster than both its neighbours, and still count as distance driven.
+SURGE_MS = 8.0
+LONGEST_STEP_S = 240.0
+PEAK_STEPS, PEAK_STEP_S = 4, 20.0
+
+
+class Anchors(NamedTuple):
+    start: Ints  # (trips + 1,)
+    items: Records
+
+
+def find_anchors(trips: Traces, noise: Records, costs: Costs) -> Anchors:
+    """Group each trip's fixes, whose speeds are in metres a second, under anchors."""
+    anchors = Anchors(np.zeros(len(trips.start), np.int64), np.zeros(len(trips.fixes), ANCHOR))
+    _find_anchors(trips, noise, costs, anchors)
+    return Anchors(anchors.start, anchors.items[: anchors.start[-1]])
+
+
+@kernel
+def _find_anchors(trips: Traces, noise: Records, costs: Costs, anchors: Anchors) -> None:
+    fixes, items = trips.fixes, anchors.items
+    for trip in range(len(noise)):
+        within_m = max(costs.merge_m, costs.merge_sigmas * noise[trip].sigma_m)
+        first = count = anchors.start[trip]
+        for fix in range(trips.start[trip], trips.start[trip + 1]):
+            new = items[count]
+            new.x, new.y, new.first_fix, new.fixes = fixes[fix].x, fixes[fix].y, fix, 1
+            count += 1
+            # A group's mean can settle next to the group before, after one stray fix parted them.
+            while count > first + 1 and _together(
+                items[count - 2], items[count - 1], fixes, within_m
+            ):
+                _absorb(items[count - 2], items[count - 1])
+                count -= 1
+        anchors.start[trip + 1] = count
+        for anchor in range(first, count):
+            _describe(items[anchor], fixes, noise[trip], costs)
+        _measure_trace(items, first, count)
+        _cost_skips(items, first, count, costs)
+
+
+@hot
+def apart_m(a: Record, b: Record) -> float:
+    return math.sqrt((a.x - b.x) ** 2 + (a.y - b.y) ** 2)
+
+
+@hot
+def _together(a: Record, b: Record, fixes: Records, within_m: float) -> bool:
+    if fixes[b.first_fix].speed < STANDING_MS and fixes[b.first_fix - 1].speed < STANDING_MS:
+        within_m *= 2
+    return apart_m(a, b) < within_m
+
+
+@hot
+def _absorb(a: Record, b: Record) -> None:
+    a.fixes += b.fixes
+    a.x += (b.x - a.x) * b.fixes / a.fixes
+    a.y += (b.y - a.y) * b.fixes / a.fixes
+
+
+@hot
+def _describe(anchor: Record, fixes: Records, noise: Record, costs: Costs) -> None:
+    last = anchor.first_fix + anchor.fixes - 1
+    anchor.time_s = (fixes[anchor.first_fix].time_s + fixes[last].time_s) / 2
+    anchor.span_s = fixes[last].time_s - fixes[anchor.first_fix].time_s
+    middle = fixes[(anchor.first_fix + last) // 2]
+    variance = 0.0
+    for fix in range(anchor.first_fix, last + 1):
+        accuracy = fixes[fix].accuracy  # relative to the fleet's
+        variance += (noise.sigma_m * (accuracy if accuracy > 0 else 1.0)) ** 2 / anchor.fixes
+    averaged = max(1 / anchor.fixes, costs.merged_floor)
+    anchor.white_m2 = variance * (1 - noise.drift) * averaged + costs.map_error_m**2
+    anchor.drift_m2, anchor.drift_s = variance * noise.drift, noise.drift_s
+    sigma_m = math.sqrt(anchor.white_m2 + anchor.drift_m2)
+    anchor.reach_m = costs.reach_m + costs.reach_sigmas * sigma_m
+    anchor.speed_ms, anchor.weight = middle.speed, 1.0
+    moving = middle.speed > HEADING_MS or (math.isnan(middle.speed) and anchor.fixes <= 2)
+    if moving and not math.isnan(middle.heading):
+        anchor.heading_x = math.sin(math.radians(middle.heading))
+        anchor.heading_y = math.cos(math.radians(middle.heading))
+
+
+@hot
+def _step_ms(items: Records, to: int, first: int, end: int) -> float:
+    if to <= first or to >= end:
+        return 0.0
+    return apart_m(items[to - 1], items[to]) / (items[to].time_s - items[to - 1].time_s)
+
+
+@hot
+def _measure_trace(items: Records, first: int, end: int) -> None:
+    for to in range(first + 1, end):
+        for near in range(max(first + 1, to - PEAK_STEPS), min(end, to + PEAK_STEPS + 1)):
+            items[to].peak_ms = max(items[to].peak_ms, _step_ms(items, near, first, end))
+        if items[to].time_s - items[to - 1].time_s > PEAK_STEP_S + items[to].span_s:
+            items[to].peak_ms = np.inf
+        around_ms = max(_step_ms(items, to - 1, first, end), _step_ms(items, to + 1, first, end))
+        speed_ms = _step_ms(items, to, first, end)
+        if end - first > 2:
+            speed_ms = min(speed_ms, around_ms + SURGE_MS)
+        elapsed_s = items[to].time_s - items[to - 1].time_s
+        items[to].trace_m = items[to - 1].trace_m + speed_ms * elapsed_s
+
+
+@hot
+def _cost_skips(items: Records, first: int, end: int, costs: Costs) -> None:
+    """The longer the steps around a fix, the further a true route may have strayed to reach it."""
+    for anchor in range(first, end):
+        before, after = items[max(anchor - 1, first)], items[min(anchor + 1, end - 1)]
+        moving_s = after.time_s - before.time_s - items[anchor].span_s
+        moving_s -= (before.span_s + after.span_s) / 2
+        step_s = min(max(moving_s, 0.0) / 2, LONGEST_STEP_S)
+        items[anchor].skip = costs.skip + costs.skip_second * step_s

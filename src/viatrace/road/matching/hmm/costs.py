@@ -1,0 +1,56 @@
+"""The HMM's costs, in nats: minus the log of how likely each thing is.
+
+They are the same for every city and fleet. docs/methods/matching.md says how they were set.
+"""
+
+from typing import NamedTuple
+
+
+class Costs(NamedTuple):
+    # The route.
+    metre: float = 0.016  # at 40 km/h
+    slowness: float = 0.55  # a metre's cost grows with this power of the time it takes
+    junction: float = 0.12
+    right_angle: float = 0.6
+    angle_power: float = 1.3
+    bend: float = 0.3  # share of those two that is paid where there is no other way on
+    turn_back: float = 7.0
+    banned_turn: float = 7.0
+
+    # Time.
+    pace: float = 1.3  # multiple of a road's speed that is still unremarkable
+    speeding: float = 0.02  # per metre, and per multiple of the road's speed beyond that
+    overrun: float = 0.07  # per metre of a detour that the time does not allow
+    bypassing: float = 0.05  # per metre of a detour round fixes that went straight on
+    crawl: float = 0.03  # per metre, at most, of creeping steadily along a fast road
+    fast_fix: float = 2.0  # at most, for a stated speed too high for the road
+
+    # The fixes.
+    map_error_m: float = 4.0  # between a lane and the line that stands for it
+    tail: float = 8.0  # squared sigmas at which a distance's cost turns from square to linear
+    along: float = 0.6  # weight of the distance past a link's end
+    back_step: float = 0.8  # weight of a step backwards along a link
+    heading: float = 3.0  # for a stated heading at odds with the road
+    tunnel: float = 2.0  # for having a fix in a tunnel at all
+    merge_sigmas: float = 1.3  # fixes this near an anchor join it,
+    merge_m: float = 15.0  # as do those within this distance
+    merged_floor: float = 0.3  # least share of a fix's variance left after averaging
+    reach_sigmas: float = 3.0  # candidates lie within this many sigmas,
+    reach_m: float = 20.0  # plus this distance
+
+    # Leaving the network.
+    skip: float = 9.0  # for an unmatched anchor,
+    skip_second: float = 0.09  # and for each second of the steps around it
+    idle_metre: float = 0.034  # off the roads; dearer than any street, or sparse trips would stop
+    unseen_metre: float = 0.03  # extra, on roads driven while the fixes were elsewhere
+    restart: float = 21.0  # for a break
+
+    # The search.
+    beam: float = 5.0
+    dense_beam: float = 10.0  # widens the beam by this over the seconds of a step
+    strain: float = 9.0  # a step this much dearer than its distance has the trip searched again,
+    wide_beam: float = 16.0  # with this beam
+    ahead: float = 0.019  # A*'s estimate per metre to go: that of a side street, for speed
+
+
+COSTS = Costs()

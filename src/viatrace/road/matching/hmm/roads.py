@@ -1,0 +1,142 @@
+"""The network laid out for matching: costs for the search, and a grid of segments."""
+
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from viatrace.arrays import Floats, Ints, Records, ranges, record, run_of, starts_of
+from viatrace.errors import InputError
+from viatrace.road.matching.hmm.costs import COSTS, Costs
+from viatrace.road.network.arrays import Graph, Network, Shapes
+
+CELL_M = 50.0
+# The grid wraps round after this many cells, so its size does not grow with the map's extent.
+MAX_CELLS = 2048
+# Segments are cut to this length, and filed under the cell of their middle alone.
+SEGMENT_M = 40.0
+REFERENCE_MS = 40 / 3.6
+
+LINK = record(
+    length_m=np.float32,  # as drawn
+    speed_ms=np.float32,
+    rate=np.float32,  # cost of a metre
+    end_x=np.float32,
+    end_y=np.float32,
+    first_turn=np.int32,
+    end_turn=np.int32,
+    reverse=np.int32,
+)
+TURN = record(onto=np.int32, cost=np.float32)
+SEGMENT = record(
+    x=np.float32,
+    y=np.float32,
+    ux=np.float32,  # unit vector
+    uy=np.float32,
+    length_m=np.float32,
+    along_m=np.float32,
+    link=np.int32,
+)
+
+
+class Grid(NamedTuple):
+    """The segments of each road, once for both directions, by cell in row-major order."""
+
+    cell_start: Ints
+    segments: Records
+    columns: int
+    rows: int
+
+
+class Roads(NamedTuple):
+    links: Records
+    turns: Records
+    grid: Grid
+    graph: Graph
+    shapes: Shapes
+    degrees: Floats  # (vertices, 2) longitude and latitude
+    covered: Ints  # (links,) 1 in a tunnel, where a receiver seldom has a fix
+    bans: Ints  # each banned turn as `from << 32 | onto`
+    top_speed_ms: float
+    bounds: tuple[float, float, float, float]  # west, south, east, north
+
+
+_prepared: WeakKeyDictionary[Network, Roads] = WeakKeyDictionary()
+
+
+def prepare(network: Network) -> Roads:
+    """The network ready to match, made once for as long as the network lives."""
+    if network not in _prepared:
+        _prepared[network] = lay_out(network, COSTS)
+    return _prepared[network]
+
+
+def lay_out(network: Network, costs: Costs) -> Roads:
+    graph, shapes = network.graph, network.shapes
+    if shapes is None or network.projection is None:
+        raise InputError("The network has no geometry, which GPS needs. Add a geometry column.")
+    last = shapes.start[1:] - 1
+    links = np.empty(len(network), LINK)
+    links["length_m"] = shapes.along_m[last]
+    links["speed_ms"] = network.links["speed_kmh"].to_numpy() / 3.6
+    links["rate"] = costs.metre * (REFERENCE_MS / links["speed_ms"]) ** costs.slowness
+    links["end_x"], links["end_y"] = shapes.x[last], shapes.y[last]
+    links["first_turn"], links["end_turn"] = graph.turns.start[:-1], graph.turns.start[1:]
+    links["reverse"] = graph.reverse
+    lon, lat = network.projection.to_degrees(shapes.x, shapes.y)
+    covered = np.zeros(len(network), np.int8)
+    if "tunnel" in network.links:
+        covered[:] = network.links["tunnel"].cast(bool, strict=False).fill_null(False).to_numpy()
+    turns, grid = _cost_turns(graph, costs), _file_segments(graph, shapes)
+    top_speed_ms = float(links["speed_ms"].max())
+    bounds = lon.min(), lat.min(), lon.max(), lat.max()
+    bans = (graph.turns.source.astype(np.int64) << 32 | graph.turns.target)[graph.turn_banned]
+    return Roads(
+        links,
+        turns,
+        grid,
+        graph,
+        shapes,
+        np.stack([lon, lat], 1),
+        covered,
+        bans,
+        top_speed_ms,
+        bounds,
+    )
+
+
+def _cost_turns(graph: Graph, costs: Costs) -> Records:
+    ways_on = np.bincount(graph.turns.source, ~graph.turn_back, len(graph.tail))[graph.turns.source]
+    angle = np.abs(graph.turn_angle) / (np.pi / 2)
+    at_junction = costs.junction + costs.right_angle * angle**costs.angle_power
+    turns = np.empty(len(graph.turns.target), TURN)
+    turns["onto"] = graph.turns.target
+    turns["cost"] = np.where(ways_on > 1, at_junction, costs.bend * at_junction)
+    turns["cost"][graph.turn_back] = costs.turn_back
+    turns["cost"][graph.turn_banned] += costs.banned_turn
+    return turns
+
+
+def _file_segments(graph: Graph, shapes: Shapes) -> Grid:
+    link = run_of(shapes.start)[:-1]
+    whole_m = np.diff(shapes.along_m)  # not positive from one link to the next
+    twin = graph.reverse[link]
+    once = (twin < 0) | (twin > link) | (graph.reverse[twin] != link)
+    vertex = np.flatnonzero((whole_m > 0) & once)
+    parts = np.ceil(whole_m[vertex] / SEGMENT_M).astype(np.int64)
+    part, vertex = ranges(np.zeros_like(parts), parts), np.repeat(vertex, parts)
+    length_m = whole_m[vertex] / np.repeat(parts, parts)
+
+    segments = np.empty(len(vertex), SEGMENT)
+    segments["link"], segments["length_m"] = link[vertex], length_m
+    segments["along_m"] = shapes.along_m[vertex] + part * length_m
+    cells, sizes = [], []
+    for axis, values in (("x", shapes.x), ("y", shapes.y)):
+        unit = np.diff(values)[vertex] / whole_m[vertex]
+        segments["u" + axis], segments[axis] = unit, values[vertex] + unit * part * length_m
+        sizes.append(min(MAX_CELLS, int(np.ptp(values) / CELL_M) + 2))
+        middle = segments[axis] + unit * length_m / 2
+        cells.append(np.floor(middle / CELL_M).astype(np.int64) % sizes[-1])
+    cell = cells[1] * sizes[0] + cells[0]
+    cell_start = starts_of(np.bincount(cell, minlength=sizes[0] * sizes[1])).astype(np.int32)
+    return Grid(cell_start, segments.take(np.argsort(cell, kind="stable")), *sizes)

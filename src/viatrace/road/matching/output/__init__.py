@@ -1,0 +1,1 @@
+"""From paths to the tables and findings of a match."""

@@ -1,0 +1,74 @@
+"""Joining the partitions' tables into a match's tables and its tally."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from viatrace.arrays import Ints
+from viatrace.io.scratch import whole
+from viatrace.progress import track
+from viatrace.road.matching.output.speeds import speeds_from
+from viatrace.road.matching.output.tables import STATUS_NAMES
+from viatrace.road.matching.partition import Tables
+from viatrace.road.network import Network
+
+ORDERED_ROWS = 2_000_000  # points are put back in input order this many at a time
+FOLD_EVERY = 16
+
+
+def gather(
+    parts: Sequence[Tables | Path], rows: int, network: Network, folder: Path | None
+) -> tuple[dict[str, Any], dict[str, int]]:
+    """The tables, which stay on disk if there is a `folder`, and the count of each status."""
+    tally: Counter[str] = Counter()
+    times = []
+    for part in parts:
+        tally.update(dict(read_part(part, "tally").iter_rows()))
+        times.append(read_part(part, "times"))
+        if len(times) > FOLD_EVERY:
+            times = [pl.concat(times).group_by("link_id", "period").sum()]
+
+    tables: dict[str, Any] = {}
+    for name in ("routes", "points", "traversals", "vehicles"):
+        if folder is None:
+            tables[name] = pl.concat(read_part(part, name) for part in parts)
+        else:
+            files = [part / f"{name}.parquet" for part in parts if isinstance(part, Path)]
+            tables[name] = pl.scan_parquet(files, glob=False)
+    if folder is not None:
+        tables["points"] = _in_input_order(tables["points"], rows, folder)
+    elif len(parts) > 1:
+        tables["points"] = tables["points"].sort("row")
+    trips = pl.Series("trips", count_trips(parts, len(network)))
+    tables["links"] = network.links.clone().insert_column(-1, trips)
+    tables["bans"] = network.bans()
+    tables["speeds"] = speeds_from(pl.concat(times), network)
+    return tables, {name: tally[name] for name in STATUS_NAMES if tally[name] or name == "matched"}
+
+
+def count_trips(parts: Sequence[Tables | Path], links: int) -> Ints:
+    """How many trips drove each link."""
+    trips = np.zeros(links, np.int64)
+    for usage in (read_part(part, "usage") for part in parts):
+        trips[usage["link"].to_numpy()] += usage["trips"].to_numpy()
+    return trips
+
+
+def read_part(part: Tables | Path, name: str) -> pl.DataFrame:
+    if isinstance(part, Path):
+        return pl.read_parquet(part / f"{name}.parquet", glob=False)
+    return part[name]
+
+
+def _in_input_order(points: pl.LazyFrame, rows: int, folder: Path) -> pl.LazyFrame:
+    blocks = {first: folder / f"points-{first}.parquet" for first in range(0, rows, ORDERED_ROWS)}
+    for first, path in track(blocks.items(), "Restoring the order of the fixes"):
+        if not path.exists():
+            block = points.filter(pl.col("row").is_between(first, first + ORDERED_ROWS, "left"))
+            with whole(path) as draft:
+                block.collect().sort("row").write_parquet(draft, compression="lz4")
+    return pl.scan_parquet(list(blocks.values()), glob=False)

@@ -1,0 +1,1 @@
+"""Generated cities and fleets, whose true routes are known."""

@@ -1,0 +1,1 @@
+"""Speeds by link and hour, as traffic tables and services state them."""
