@@ -1,5 +1,6 @@
 import bz2
 import gzip
+import lzma
 import zipfile
 from contextlib import suppress
 from datetime import datetime
@@ -90,9 +91,15 @@ RESAVED = {
     "old Mac line ends": CLEAN.replace("\n", "\r"),
     "trailing separators": f"{HEADER}\n" + BODY.replace("\n", ",,,\n"),
     "files joined end to end": CLEAN.replace("\nNA", f"\n{HEADER}\nNA"),
+    "padded files joined": CLEAN.replace("\nNA", f"\n{HEADER}\nNA").replace(",", " , "),
+    "old Mac line ends and GBK": CLEAN.replace("\n", "\r").encode("gbk"),
+    "old Mac line ends and UTF-16": CLEAN.replace("\n", "\r").encode("utf-16"),
+    "doubled carriage returns": CLEAN.replace("\n", "\r\r\n"),
+    "column added after Windows line ends": CLEAN.replace("\n", "\r,note\n"),
     "stray quote": f"{HEADER},note\n" + BODY.replace("\n", ',a 5" nail\n'),
     "line break in a value": f"{HEADER},note\n" + BODY.replace("\n", ',"two\nlines"\n'),
     "gzip": gzip.compress(CLEAN.encode()),
+    "xz": lzma.compress(CLEAN.encode()),
     "bzip2": bz2.compress(CLEAN.encode(), 1),
 }
 
@@ -335,3 +342,23 @@ def test_one_column_is_not_split_at_its_spaces(tmp_path, header):
     schema = Schema("T", [Column("station", "text", aliases=["station_name", "station_id", "id"])])
     path = saved(tmp_path, f"{header}\nMarket Bridge\nOld Town\n")
     assert read(path, schema).frame["station"].to_list() == ["Market Bridge", "Old Town"]
+
+
+@pytest.mark.parametrize(
+    "cells", ['5" nail,"two\nlines"', 'nail,"' + "line\n" * 1500 + '"'], ids=["stray quote", "long"]
+)
+@pytest.mark.parametrize("size", [20, 100, 150, 7000])
+def test_a_value_of_several_lines_may_cross_blocks(tmp_path, monkeypatch, cells, size):
+    monkeypatch.setattr(text, "BLOCK_BYTES", size)
+    content = f"{HEADER},part,note\n" + BODY.replace("\n", f",{cells}\n")
+    table = read(saved(tmp_path, content))
+    assert_frame_equal(table.frame, EXPECTED)
+    assert str(table.error(4, "wrong")) == "gps.csv, row 6: wrong"
+
+
+def test_an_encoding_that_shows_only_late_is_detected(tmp_path, tiny_blocks, monkeypatch):
+    monkeypatch.setattr(text, "HEAD_BYTES", 50)
+    plain = "a,2025-03-18 06:00:00,1.5,2.5,x\n" * 20
+    content = f"{HEADER}\n{plain}b,2025-03-18 06:00:00,1.5,2.5,复兴门到南礼士路和西直门\n"
+    frame = read(saved(tmp_path, content.encode("gbk"))).frame
+    assert frame["station"][-1] == "复兴门到南礼士路和西直门"

@@ -1,4 +1,7 @@
-"""Delimited text, read in blocks so that memory stays flat however large the file is."""
+"""Delimited text, read in blocks so that memory stays flat however large the file is.
+
+The `csv` module says what a row is. Polars, many times faster, reads the blocks of one row a line.
+"""
 
 import bz2
 import codecs
@@ -9,8 +12,9 @@ import lzma
 import re
 import zipfile
 import zlib
-from collections.abc import Collection, Generator, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import chain
 from pathlib import Path
 from typing import IO, Any
 
@@ -18,7 +22,7 @@ import polars as pl
 
 from viatrace.errors import InputError
 from viatrace.io.tables.columns import Vocabulary
-from viatrace.io.tables.parts import HEADER_SEARCH_ROWS, LINE, header_row, is_blank, unreadable
+from viatrace.io.tables.parts import HEADER_SEARCH_ROWS, LINE, header_row, unreadable
 
 File = Path | zipfile.Path
 
@@ -28,6 +32,7 @@ MAX_ROW_BYTES = 64 << 20  # a polyline of a million fixes is a third of this
 SEPARATORS = ",;\t| "
 # What spreadsheets write when they do not write Unicode.
 LEGACY_ENCODINGS = ["cp1252", "gb18030", "big5hkscs", "cp932", "cp949", "cp1251", "cp1250"]
+_KEEP_BYTES = "surrogateescape"  # carries a legacy encoding through to where it is decoded
 _OPENERS: dict[bytes, Any] = {rb"\x1f\x8b": gzip.open, rb"BZh\d": bz2.open, rb"\xfd7zXZ": lzma.open}
 _DAMAGE = (OSError, EOFError, UnicodeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
 
@@ -56,84 +61,64 @@ class TextPart:
         self.name = file.name
         self._file = file
         self._encoding = encoding
-        blocks = self._blocks(HEAD_BYTES)
-        head = next(blocks, b"")
-        blocks.close()
-        lines = head.decode().split("\n")[:HEADER_SEARCH_ROWS]
+        with self._open() as stream:
+            lines = self._read(stream, HEAD_BYTES).decode().split("\n")[:HEADER_SEARCH_ROWS]
         if not any(line.strip() for line in lines):
             raise InputError(f"{self.name}: the file is empty.")
+        csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES))
         layouts = [_layout(lines, separator, vocabulary) for separator in SEPARATORS]
         _, self._separator, self._header_line, self.header = max(layouts, key=lambda x: x[0])
         self.hints_decimal_comma = self._separator == ";"
-        first_rows = lines[self._header_line :]
-        self._padded = any(
-            f'{self._separator} "' in line or (self._separator == " " and "  " in line)
-            for line in first_rows
-        )
+        padding = "  " if self._separator == " " else f'{self._separator} "'
+        self._padded = any(padding in line for line in lines[self._header_line :])
 
     def chunks(self, positions: Sequence[int], numeric: Collection[int]) -> Iterator[pl.DataFrame]:
         """See `Part.chunks`."""
+        # Beside other separators, "1.234" may mean a thousand: that is settled later.
+        numeric = numeric if self._separator == "," else ()
         line = self._header_line + 1
-        for index, block in enumerate(self._blocks(BLOCK_BYTES)):
-            if index == 0:
-                block = b"".join(block.split(b"\n", self._header_line)[self._header_line :])
-            if not block:
-                continue
-            chunk = None if self._padded else self._parse_clean(block, positions, numeric)
-            if chunk is None:
-                chunk = self._parse_untidy(block, line)
-                rows = chunk.height
-                yield self._without_headers(chunk.filter(~is_blank(chunk))).select(
-                    LINE, *map(str, positions)
-                )
-            else:
-                rows = chunk.height
-                yield chunk.with_row_index(LINE, line)
-            line += rows
+        with self._open() as stream:
+            for _ in range(self._header_line):
+                stream.readline()
+            while block := self._read(stream, BLOCK_BYTES // 2):  # room to finish a line
+                quick = None if self._padded else self._by_line(block, line, positions, numeric)
+                chunk, line = quick or self._by_row(block, line, positions, stream)
+                yield chunk
 
-    def _blocks(self, size: int) -> Generator[bytes]:
-        """The file as UTF-8 with plain line ends, cut only between rows."""
+    @contextmanager
+    def _open(self) -> Iterator[IO[Any]]:
+        """The file's bytes, or its text if it is UTF-16 or UTF-32 or has old Mac line ends."""
         with open_bytes(self._file) as stream:
-            wide = self._wide_encoding(stream.peek(256)[:256])  # type: ignore[attr-defined]
-            text = io.TextIOWrapper(stream, wide, newline="") if wide else None
-            rest = b""
-            while block := (text.read(size).encode() if text else stream.read(size)):
-                block = rest + block
-                if b"\r" in block[:HEAD_BYTES] and b"\n" not in block[:HEAD_BYTES]:
-                    block = block.replace(b"\r", b"\n")
-                end = _last_row_end(block) if len(block) >= size else 0
-                block, rest = block[:end], block[end:]
-                if len(rest) > MAX_ROW_BYTES:
+            head = stream.read(HEAD_BYTES)
+            stream.seek(0)
+            if b"\0" in head[:256] or head.startswith((codecs.BOM_LE, codecs.BOM_BE)):
+                import chardet
+
+                wide = self._encoding or chardet.detect(head[:256])["encoding"] or ""
+                if not re.match(r"(?i)utf.?(16|32)", wide):
                     raise InputError(
-                        f"{self.name}: a row is longer than {MAX_ROW_BYTES >> 20} MB. "
-                        "Check that this is a table, with one row a line."
+                        f"{self.name}: cannot be read as a table: it is not CSV text, Parquet, "
+                        "Excel or a GIS layer. Check the order of the arguments and the file's "
+                        "ending."
                     )
-                if block:
-                    yield block if wide else self._as_utf8(block)
-            if rest:
-                yield rest if wide else self._as_utf8(rest)
+                yield io.TextIOWrapper(stream, wide)
+            else:
+                yield stream if b"\n" in head else io.TextIOWrapper(stream, "utf-8", _KEEP_BYTES)
 
-    def _wide_encoding(self, start: bytes) -> str | None:
-        """UTF-16 or UTF-32, which have to be decoded before line ends can be found."""
-        if b"\0" not in start and not start.startswith((codecs.BOM_LE, codecs.BOM_BE)):
-            return None
-        import chardet
-
-        encoding = self._encoding or chardet.detect(start)["encoding"] or ""
-        if not re.match(r"(?i)utf.?(16|32)", encoding):
+    def _read(self, stream: IO[Any], size: int) -> bytes:
+        """`size` bytes or characters and the rest of their last line, as UTF-8."""
+        whole = stream.read(size) + (rest := stream.readline(MAX_ROW_BYTES))
+        if len(rest) == MAX_ROW_BYTES:
             raise InputError(
-                f"{self.name}: cannot be read as a table: it is not CSV text, Parquet, Excel or "
-                "a GIS layer. Check the order of the arguments and the file's ending."
+                f"{self.name}: a row is longer than {MAX_ROW_BYTES >> 20} MB. "
+                "Check that this is a table, with one row a line."
             )
-        return encoding
-
-    def _as_utf8(self, block: bytes) -> bytes:
+        block: bytes = whole.encode(errors=_KEEP_BYTES) if isinstance(whole, str) else whole
         block = block.removeprefix(codecs.BOM_UTF8)
         with suppress(UnicodeDecodeError):  # --encoding may be meant for another input
             if block.isascii() or block.decode():
                 return block
-        if self._encoding is None:
-            self._encoding = detect_encoding(block)
+        self._encoding = self._encoding or detect_encoding(block)
         try:
             return block.decode(self._encoding).encode()
         except UnicodeDecodeError as error:
@@ -143,104 +128,96 @@ class TextPart:
                 "Save the file as UTF-8, or name its encoding with --encoding."
             ) from error
 
-    def _read(self, block: bytes, numeric: Collection[int], **options: Any) -> pl.DataFrame:
-        """Polars' parse, with one column more than the header to catch overlong rows."""
-        width = len(self.header) + 1
-        schema = {str(i): pl.Float64 if i in numeric else pl.String for i in range(width)}
-        chunk = pl.read_csv(
-            block,
-            has_header=False,
-            separator=self._separator,
-            schema=schema,
-            missing_columns="insert",
-            **options,
-        )
-        # Two quotes left open would swallow the rows between them without a word.
-        if b'"' in block and chunk.height != block.count(b"\n") + (not block.endswith(b"\n")):
-            raise pl.exceptions.ComputeError("a value spans several lines")
-        return chunk
-
-    def _parse_clean(
-        self, block: bytes, positions: Sequence[int], numeric: Collection[int]
-    ) -> pl.DataFrame | None:
-        """Only the wanted columns, or None if the block has rows that need a closer look."""
-        overflow = len(self.header)
-        # Beside other separators, "1.234" may mean a thousand: that is settled later.
-        attempts = [numeric, ()] if numeric and self._separator == "," else [()]
-        for numbers in attempts:
-            try:
-                chunk = self._read(block, numbers, columns=[*sorted(positions), overflow])
-            except pl.exceptions.PolarsError:
-                continue
-            extra = chunk.drop_in_place(str(overflow))
-            if extra.null_count() < chunk.height:
-                return None
-            if any(c.dtype == pl.Float64 and not c.has_nulls() for c in chunk):
-                return chunk
-            suspect = is_blank(chunk.with_row_index(LINE)) | self._is_header(chunk)
-            return None if suspect.any() else chunk
-        return None
-
-    def _parse_untidy(self, block: bytes, first_line: int) -> pl.DataFrame:
-        """Every column as text, minding stray quotes, padding and rows of any width."""
-        width = len(self.header)
-        if not self._padded:
-            try:
-                chunk = self._read(block, ())
-                if chunk.drop_in_place(str(width)).null_count() == chunk.height:
-                    return chunk.with_row_index(LINE, first_line)
-            except pl.exceptions.PolarsError:
-                pass
-        rows: list[list[str]] = []
+    def _by_line(
+        self, block: bytes, line: int, positions: Sequence[int], numeric: Collection[int]
+    ) -> tuple[pl.DataFrame, int] | None:
+        """Polars' parse and the next row's number, or None unless each line is a whole row."""
+        extra = len(self.header)  # a column past the header's catches overlong rows
+        schema = {str(i): pl.Float64 if i in numeric else pl.String for i in range(extra + 1)}
         try:
-            for row in _split(
-                io.StringIO(block.decode(), newline=""), self._separator, strict=True
-            ):
-                if any(cell.strip() for cell in row[width:]):
-                    raise InputError(
-                        f"{self.name}, row {first_line + len(rows)}: {len(row)} values under "
-                        f"{width} column names. Put quotes round values that hold "
-                        f"{self._separator!r}, such as decimal commas and geometry."
-                    )
-                rows.append(row[:width] + [""] * (width - len(row)))
+            chunk = pl.read_csv(
+                block,
+                has_header=False,
+                separator=self._separator,
+                schema=schema,
+                columns=[*sorted(positions), extra],
+                missing_columns="insert",
+            ).with_row_index(LINE, line)
+            end = line + chunk.height
+            if b'"' in block:  # quotes left open would swallow rows without a word
+                last_line = block[block.rfind(b"\n", 0, -1) + 1 :]
+                next(self._split([last_line.decode()]))  # raises if it ends inside a value
+                if chunk.height != block.count(b"\n", 0, -1) + 1:
+                    return None
+            doubtful = chunk.drop_in_place(str(extra)).is_not_null()
+            if not any(column.dtype == pl.Float64 and not column.has_nulls() for column in chunk):
+                named = pl.col(pl.String).str.strip_chars().fill_null("").is_in(["", *self.header])
+                no_data = pl.all_horizontal(named, pl.col(pl.Float64).is_null())
+                doubtful |= chunk.select(no_data).to_series()
+            if doubtful.any():  # ask the csv module, once for each distinct line
+                texts = pl.Series([block.decode()]).str.split("\n")[0].head(chunk.height)
+                odd = pl.DataFrame([texts.alias("text"), chunk[LINE]]).filter(doubtful)
+                rows = odd.unique("text", keep="first", maintain_order=True).iter_rows()
+                skip = [t for t, at in rows if not self._is_data(next(self._split([t])), at)]
+                chunk = chunk.filter(~texts.is_in(skip))
+        except (pl.exceptions.PolarsError, csv.Error):
+            return self._by_line(block, line, positions, ()) if numeric else None
+        return chunk, end
+
+    def _by_row(
+        self, block: bytes, line: int, positions: Sequence[int], stream: IO[Any]
+    ) -> tuple[pl.DataFrame, int]:
+        """The same for any block. A value that goes on past its end is read on from `stream`."""
+        lines = io.StringIO(block.decode(), newline="").readlines()
+        more = iter(lambda: self._read(stream, 0).decode(), "")
+        reader = self._split(chain(lines, more))
+        numbers: list[int] = []
+        columns: dict[int, list[str | None]] = {position: [] for position in positions}
+        try:
+            while reader.line_num < len(lines):
+                if self._is_data(cells := next(reader), line):
+                    numbers.append(line)
+                    for i, column in columns.items():
+                        column.append(cells[i] or None if i < len(cells) else None)
+                line += 1
         except csv.Error as error:
             raise InputError(
-                f"{self.name}, row {first_line + len(rows)}: a quote is not closed where its "
-                'value ends. Close it, or double it ("") if it is part of the value.'
+                f"{self.name}, row {line}: a quote is not closed where its value ends. "
+                'Close it, or double it ("") if it is part of the value.'
             ) from error
-        schema = {str(i): pl.String for i in range(width)}
-        chunk = pl.DataFrame(rows, schema=schema, orient="row").select(pl.all().replace("", None))
-        return chunk.with_row_index(LINE, first_line)
+        texts = [pl.Series(str(i), column, pl.String) for i, column in columns.items()]
+        return pl.DataFrame([pl.Series(LINE, numbers, pl.UInt32), *texts]), line
 
-    def _is_header(self, chunk: pl.DataFrame) -> pl.Series:
-        """Rows of nothing but column names, as where files were joined end to end."""
-        texts = [column.name for column in chunk if column.dtype == pl.String]
-        named = [pl.col(name).fill_null("").is_in(self.header) for name in texts]
-        return chunk.with_columns(named=pl.all_horizontal(named) if named else False)["named"]
+    def _split(self, lines: Iterable[str]) -> Any:
+        return csv.reader(lines, delimiter=self._separator, skipinitialspace=True, strict=True)
 
-    def _without_headers(self, chunk: pl.DataFrame) -> pl.DataFrame:
-        again = []
-        for line, *cells in chunk.filter(self._is_header(chunk)).fill_null("").iter_rows():
-            if cells == self.header:
-                again.append(line)
-            elif sorted(cells) == sorted(self.header):
-                raise InputError(
-                    f"{self.name}, row {line}: the column names come again in another order. "
-                    "Save each part as a file of its own, and give their folder."
-                )
-        return chunk.filter(~pl.col(LINE).is_in(again))
-
-
-def _split(lines: Any, separator: str, *, strict: bool = False) -> Iterator[list[str]]:
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES))
-    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+    def _is_data(self, cells: list[str], line: int) -> bool:
+        """Not a blank row, nor the header again, as where files were joined end to end."""
+        width = len(self.header)
+        if "".join(cells[width:]).strip():
+            raise InputError(
+                f"{self.name}, row {line}: {len(cells)} values under {width} column names. "
+                f"Put quotes round values that hold {self._separator!r}, such as decimal commas "
+                "and geometry."
+            )
+        if not cells or cells[0].strip() not in ("", *self.header):
+            return bool(cells)  # the first cell settles most rows
+        given = [cell.strip() for cell in cells if cell.strip()]
+        names = [name for name in self.header if name]
+        if given != names and sorted(given) == sorted(names):
+            raise InputError(
+                f"{self.name}, row {line}: the column names come again in another order. "
+                "Save each part as a file of its own, and give their folder."
+            )
+        return given not in ([], names)
 
 
 def _layout(
     lines: Sequence[str], separator: str, vocabulary: Vocabulary
 ) -> tuple[tuple[int, int], str, int, list[str]]:
     """How well a separator fits, with the header's line number and names that it gives."""
-    rows = [next(_split([line[:HEAD_BYTES].replace("\r", "")], separator), []) for line in lines]
+    plain = [line[:HEAD_BYTES].replace("\r", "") for line in lines]
+    rows = [next(csv.reader([line], delimiter=separator, skipinitialspace=True)) for line in plain]
     top = header_row(rows, vocabulary)
     header = [cell.strip() for cell in rows[top]]
     score = vocabulary.score(header)
@@ -248,19 +225,6 @@ def _layout(
         marked = any(mark in lines[top] for mark in SEPARATORS[:-1])
         score = -1 if marked or score < 2 or vocabulary.score([lines[top]]) else 1
     return (score, len(header)), separator, top + 1, header
-
-
-def _last_row_end(block: bytes) -> int:
-    """Where the last whole row ends: after a line end that is not inside quotes."""
-    last = end = block.rfind(b"\n") + 1
-    quotes = block.count(b'"', 0, end) if b'"' in block else 0
-    for _ in range(1000):  # no value spans more lines; beyond that, the odd quote is a stray one
-        if quotes % 2 == 0:
-            return end
-        previous = block.rfind(b"\n", 0, end - 1) + 1
-        quotes -= block.count(b'"', previous, end)
-        end = previous
-    return last
 
 
 def detect_encoding(block: bytes) -> str:
