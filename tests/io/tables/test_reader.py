@@ -1,6 +1,7 @@
 import bz2
 import gzip
 import lzma
+import re
 import zipfile
 from contextlib import suppress
 from datetime import datetime
@@ -26,12 +27,13 @@ from viatrace.io.tables import (
     sources,
     text,
 )
+from viatrace.io.tables.columns import check_choices
 from viatrace.settings import Settings
 
 SCHEMA = Schema(
     "TEST",
     [
-        Column("trip_id", "id"),
+        Column("trip_id", "id", aliases=["行程编号"]),
         Column("time", "time"),
         Column("lon", "number"),
         Column("lat", "number"),
@@ -77,6 +79,8 @@ RESAVED = {
     "quoted decimal commas": "\n".join(
         '"' + line.replace(";", '","') + '"' for line in COMMAS.splitlines()
     ),
+    "spaces after quotes": re.sub(r"[^,\n]+", r'"\g<0>" ', CLEAN),
+    "spaces round quotes": re.sub(r"[^,\n]+", r' "\g<0>"  ', CLEAN),
     "tabs": CLEAN.replace(",", "\t"),
     "padding": CLEAN.replace(",", " , "),
     "byte-order mark": CLEAN.encode("utf-8-sig"),
@@ -205,7 +209,7 @@ def test_the_first_layout_that_fits_is_picked_or_the_nearest_named():
     near = Schema("NEAR", [Column("time", "time"), Column("card", "id")])
     far = Schema("FAR", [Column("a", "id"), Column("b", "id")])
     assert pick_schema(FRAME, [far, SCHEMA, near], Settings()) is SCHEMA
-    with pytest.raises(InputError, match=r"no column for card.*--column card=THEIRS"):
+    with pytest.raises(InputError, match=r"no column for card.*columns=\{.card.: .THEIRS"):
         pick_schema(FRAME, [far, near], Settings())
 
 
@@ -221,7 +225,7 @@ def test_the_first_layout_that_fits_is_picked_or_the_nearest_named():
         (CLEAN.replace("NA", '"NA'), "row 4: a quote is not closed"),
         (CLEAN.replace(IDS[4], "9.0072E+15"), r'row 6, column "trip_id".*rounded by a spreadsheet'),
         (CLEAN.replace("2025-03-18", "Tuesday"), r'row 2, column "time".*is not a time'),
-        (CLEAN.replace("2025-03-18", "03/04/2025"), "day first or month first.*--date-order"),
+        (CLEAN.replace("2025-03-18", "03/04/2025"), "day first or month first.*date_order="),
         (f'{HEADER}\na,06:00,"1,234",1,x', "decimal mark or a thousands separator"),
         (gzip.compress(CLEAN.encode())[:-20], "cannot be read"),
         ("trip_id;time;lon;lat\na;06:00;1.200;800", "decimal mark or a thousands separator"),
@@ -327,7 +331,7 @@ def test_a_slip_in_a_columns_name_does_not_fall_back_on_the_usual_one():
 )
 def test_a_choice_for_a_column_that_no_table_has_is_refused(name, advice):
     with pytest.raises(InputError, match=advice):
-        read(FRAME, columns={name: "lon"})
+        check_choices({name: "lon"}, ["trip_id", "heading", "lon"])
 
 
 def test_an_encoding_meant_for_another_file_leaves_utf8_alone(tmp_path):
@@ -362,3 +366,11 @@ def test_an_encoding_that_shows_only_late_is_detected(tmp_path, tiny_blocks, mon
     content = f"{HEADER}\n{plain}b,2025-03-18 06:00:00,1.5,2.5,复兴门到南礼士路和西直门\n"
     frame = read(saved(tmp_path, content.encode("gbk"))).frame
     assert frame["station"][-1] == "复兴门到南礼士路和西直门"
+
+
+def test_an_overlong_row_is_refused_though_its_first_extra_value_is_blank(tmp_path):
+    (path := tmp_path / "gps.csv").write_text(
+        f"{CLEAN}x,2025-03-18 07:00:00,1,5,2,,North\n", "utf-8"
+    )
+    with pytest.raises(InputError, match="7 values under 5 column names"):
+        read(path)

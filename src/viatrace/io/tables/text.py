@@ -20,7 +20,7 @@ from typing import IO, Any
 
 import polars as pl
 
-from viatrace.errors import InputError
+from viatrace.errors import InputError, option
 from viatrace.io.tables.columns import Vocabulary
 from viatrace.io.tables.parts import HEADER_SEARCH_ROWS, LINE, header_row, unreadable
 
@@ -115,7 +115,7 @@ class TextPart:
             )
         block: bytes = whole.encode(errors=_KEEP_BYTES) if isinstance(whole, str) else whole
         block = block.removeprefix(codecs.BOM_UTF8)
-        with suppress(UnicodeDecodeError):  # --encoding may be meant for another input
+        with suppress(UnicodeDecodeError):  # the encoding may be meant for another input
             if block.isascii() or block.decode():
                 return block
         self._encoding = self._encoding or detect_encoding(block)
@@ -125,7 +125,7 @@ class TextPart:
             near = block[max(error.start - 20, 0) : error.end + 20].decode("ascii", "replace")
             raise InputError(
                 f"{self.name}: the text near {near!r} is not valid {self._encoding}. "
-                "Save the file as UTF-8, or name its encoding with --encoding."
+                f"Save the file as UTF-8, or name its encoding with {option('encoding')}."
             ) from error
 
     def _by_line(
@@ -154,8 +154,13 @@ class TextPart:
                 named = pl.col(pl.String).str.strip_chars().fill_null("").is_in(["", *self.header])
                 no_data = pl.all_horizontal(named, pl.col(pl.Float64).is_null())
                 doubtful |= chunk.select(no_data).to_series()
-            if doubtful.any():  # ask the csv module, once for each distinct line
+            # Polars does not look past that column, which may be blank in an overlong row.
+            cells = block.count(self._separator.encode()) + chunk.height
+            uneven = b'"' not in block and cells != chunk.height * extra
+            if uneven or doubtful.any():  # ask the csv module, once for each distinct line
                 texts = pl.Series([block.decode()]).str.split("\n")[0].head(chunk.height)
+                if uneven:
+                    doubtful |= texts.str.count_matches(self._separator, literal=True) > extra
                 odd = pl.DataFrame([texts.alias("text"), chunk[LINE]]).filter(doubtful)
                 rows = odd.unique("text", keep="first", maintain_order=True).iter_rows()
                 skip = [t for t, at in rows if not self._is_data(next(self._split([t])), at)]
@@ -189,7 +194,9 @@ class TextPart:
         return pl.DataFrame([pl.Series(LINE, numbers, pl.UInt32), *texts]), line
 
     def _split(self, lines: Iterable[str]) -> Any:
-        return csv.reader(lines, delimiter=self._separator, skipinitialspace=True, strict=True)
+        trim = re.compile(f'(?<!")((?:"")*") +(?![^{self._separator}\\r\\n])').sub
+        tight = (trim(r"\1", line) if '" ' in line else line for line in lines)  # `"a" ,b`
+        return csv.reader(tight, delimiter=self._separator, skipinitialspace=True, strict=True)
 
     def _is_data(self, cells: list[str], line: int) -> bool:
         """Not a blank row, nor the header again, as where files were joined end to end."""
