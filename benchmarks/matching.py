@@ -132,7 +132,7 @@ def porto():
     routed = long_enough["trip_id"].is_in(found.routes["trip_id"].implode()).mean()
     shares = (
         routed,
-        found.summary["tally"]["matched"] / len(found.points),
+        found.summary["tally"]["gps"]["matched"] / len(found.points),
         trips["broken"] / trips["trips"],
     )
     header = ["Trips of 5 or more fixes with a route", "Fixes matched", "Trips in pieces"]

@@ -13,6 +13,7 @@ import polars as pl
 from common import DATA, clock, print_table
 
 from viatrace.road import learn, read_network, score
+from viatrace.road.choice.folder import working_model
 from viatrace.road.choice.inputs.observed import read_routes
 from viatrace.road.routing.shortest import penalised_routes
 from viatrace.settings import Settings
@@ -55,7 +56,7 @@ def measure(job):
     with clock() as taken:
         model = learn(FOLDER / f"fold{fold}/train_{size}.csv.gz", network, workers=1, **options)
     tested = score(model, test, workers=1)
-    turns = model.fitted.city.mdp.turns
+    turns = working_model(model).city.mdp.turns
     far = penalised_routes(turns, np.ones(len(network)), test.routes.trips).sizes >= LEAST_LINKS
     far_lp = tested.trips["lp"].filter(far).mean()
     return tested.summary["scores"][name] | {"far_lp": far_lp, "cpu_s": taken.cpu_s}

@@ -12,11 +12,13 @@ import numpy as np
 import polars as pl
 from common import DATA, clock, print_table, run_command
 
+from viatrace.io.results import TrainedMatcher
 from viatrace.road import Fleet, compare_matchers, match, read_network, simulate
 from viatrace.road.matching.neural.design import Design, Plan, Schedule
 from viatrace.road.matching.neural.fitting import new_model
-from viatrace.road.matching.neural.folder import TrainedMatcher
+from viatrace.road.matching.neural.folder import WEIGHTS
 from viatrace.road.matching.neural.training import train
+from viatrace.road.torch_support import pack_weights, weights_of
 from viatrace.settings import Settings
 
 CITIES = {
@@ -62,7 +64,8 @@ def trained(models, city, name, epochs=Schedule.epochs):
 
 def untrained(models):
     summary = TrainedMatcher.load(trained(models, "Porto", "stgm")).summary
-    return TrainedMatcher(summary, {}, keep=new_model(Design(), 0, 0)).save(models / "untrained")
+    weights = pack_weights(weights_of(new_model(Design(), 0, 0)))
+    return TrainedMatcher(summary, {}, files={WEIGHTS: weights}).save(models / "untrained")
 
 
 def all_five(models):

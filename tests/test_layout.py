@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from viatrace.io.tables.columns import OUR_NAMES
+from viatrace.rail import columns as rail_columns
+from viatrace.road import columns as road_columns
 from viatrace.road.network.link_table import link_schema
 
 ROOT = Path(__file__).parents[1]
@@ -79,11 +80,13 @@ def test_links_between_docs_lead_somewhere():
     assert broken == []
 
 
-def test_the_column_option_knows_every_column():
+@pytest.mark.parametrize("side", [road_columns, rail_columns])
+def test_the_column_option_knows_every_column_of_its_side(side):
     fixed_by_their_format = {"gmns.py", "gtfs.py"}
-    sources = (p for p in (ROOT / "src").rglob("*.py") if p.name not in fixed_by_their_format)
-    named = {
-        name for p in sources for name in re.findall(r'\bColumn\(\s*"(\w+)"', p.read_text("utf-8"))
-    }
-    named |= {column.name for column in link_schema().columns}
-    assert named - set(OUR_NAMES.split()) == set()
+    sources = [
+        p for p in Path(side.__file__).parent.rglob("*.py") if p.name not in fixed_by_their_format
+    ]
+    pattern = r'\b(?:id_c|C)olumn\(\s*"(\w+)"'
+    named = {name for p in sources for name in re.findall(pattern, p.read_text("utf-8"))}
+    named |= {column.name for column in link_schema().columns if side is road_columns}
+    assert named - set(side.NAMES.split()) == set()

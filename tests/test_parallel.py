@@ -10,10 +10,18 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from viatrace import InputError, parallel, rail, road
+from viatrace.errors import option, using_flags
 from viatrace.parallel import map_partitions
 from viatrace.progress import shown_by
 from viatrace.road.traces import partitions
 from viatrace.settings import Settings
+
+# A scheduler always serves HTTP: on a free port, so that another cluster is no obstacle.
+ON_LOOPBACK = {
+    "host": "127.0.0.1",
+    "dashboard_address": "127.0.0.1:0",
+    "scheduler_kwargs": {"dashboard": False},
+}
 
 
 def slow_product(factor, number):
@@ -38,8 +46,7 @@ def cluster():
         distributed.LocalCluster(
             n_workers=2,
             threads_per_worker=1,
-            host="127.0.0.1",
-            dashboard_address=None,
+            **ON_LOOPBACK,
             memory_limit=0,
         ) as started,
         distributed.Client(started, set_as_default=False) as client,
@@ -115,3 +122,26 @@ def test_an_address_with_no_scheduler_is_named(monkeypatch):
         settings = Settings(scheduler=f"tcp://127.0.0.1:{ours.getsockname()[1]}")
         with pytest.raises(InputError, match="no Dask scheduler answers"):
             list(map_partitions(slow_product, 1, [1], settings))
+
+
+def test_a_scheduler_with_no_workers_is_named(monkeypatch):
+    distributed = pytest.importorskip("distributed")
+    monkeypatch.setattr(parallel, "CONNECT_TIMEOUT_S", 0.2)
+    monkeypatch.setattr(parallel, "CHECK_WORKERS_S", 0.2)
+    with (
+        distributed.LocalCluster(n_workers=0, **ON_LOOPBACK) as empty,
+        distributed.Client(empty, set_as_default=False) as client,
+        pytest.raises(InputError, match=r"no workers.*dask worker tcp://127"),
+    ):
+        list(map_partitions(slow_product, 1, [1], Settings(scheduler=client)))
+
+
+def name_of_option(_, keyword):
+    return option(keyword)
+
+
+def test_a_message_from_a_thread_or_a_worker_names_options_as_its_caller_would(cluster):
+    for settings in Settings(workers=2), Settings(scheduler=cluster):
+        with using_flags():
+            assert list(map_partitions(name_of_option, 0, ["crs"] * 2, settings)) == ["--crs"] * 2
+        assert list(map_partitions(name_of_option, 0, ["crs"] * 2, settings)) == ["`crs`"] * 2

@@ -3,6 +3,7 @@ from . import rail as rail
 from . import report as report
 from . import road as road
 from .errors import InputError as InputError
+from .io.results.stored import load as load
 from .version import __version__ as __version__
 from .workflows.demo import demo as demo
 from .workflows.rail import run_rail as run_rail

@@ -1,11 +1,46 @@
-"""The errors that a user can mend."""
+"""The errors that a user can mend, and how a message names an option."""
 
-from collections.abc import Collection
+import json
+import shlex
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from importlib.util import find_spec
+
+USES_FLAGS: ContextVar[bool] = ContextVar("uses_flags", default=False)
+"""Whether the user gave a command, rather than called a function."""
+# Lists whose flag is repeated, a value at a time.
+_SINGULAR = {"columns", "matchers", "methods", "sizes", "learning_rates", "widths"}
 
 
 class InputError(ValueError):
     """A fault in the input. The message names where it is, its cause and the fix."""
+
+
+@contextmanager
+def using_flags(flags: bool = True) -> Iterator[None]:
+    """Have the enclosed work's messages name the command line's flags."""
+    token = USES_FLAGS.set(flags)
+    try:
+        yield
+    finally:
+        USES_FLAGS.reset(token)
+
+
+def flag(keyword: str) -> str:
+    """The command line's name for a keyword. It has no unit."""
+    name = keyword[:-1] if keyword in _SINGULAR else keyword.removesuffix("_s").removesuffix("_m")
+    return f"--{name.replace('_', '-')}"
+
+
+def option(keyword: str, value: str | float | Mapping[str, str] | None = None) -> str:
+    """An option, perhaps with a value, as this user would write it."""
+    if not USES_FLAGS.get():
+        literal = json.dumps(value, ensure_ascii=False)
+        return f"`{keyword}`" if value is None else f"{keyword}={literal}"
+    if isinstance(value, Mapping):
+        return " ".join(option(keyword, f"{name}={item}") for name, item in value.items())
+    return flag(keyword) if value is None else f"{flag(keyword)} {shlex.quote(str(value))}"
 
 
 def require_extra(extra: str, module: str, purpose: str) -> None:
@@ -17,7 +52,14 @@ def require_extra(extra: str, module: str, purpose: str) -> None:
         )
 
 
-def require_choice(option: str, value: str, choices: Collection[str]) -> None:
+def require_choice(keyword: str, value: str, choices: Collection[str]) -> None:
     """Refuse a value that is not one of an option's choices."""
     if value not in choices:
-        raise InputError(f'{option}: "{value}" is not known. Choose from {", ".join(choices)}.')
+        known = ", ".join(choices)
+        raise InputError(f'{option(keyword)}: "{value}" is not known. Choose from {known}.')
+
+
+def require_within(keyword: str, value: float, least: float, most: float) -> None:
+    """Refuse a number outside an option's range."""
+    if not least <= value <= most:
+        raise InputError(f"{option(keyword)} must be from {least:,} to {most:,}, not {value:,}.")

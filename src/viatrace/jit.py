@@ -16,7 +16,10 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 def kernel(function: F) -> F:
     """Compile a function on first use, and keep the machine code for later runs."""
-    compiled = njit(cache=True, nogil=True, error_model="numpy")(function)
+    try:
+        compiled = njit(cache=True, nogil=True, error_model="numpy")(function)
+    except RuntimeError:  # numba has nowhere to write, so every run compiles
+        return cast(F, njit(nogil=True, error_model="numpy")(function))
     if isinstance(compiled, Dispatcher):  # a plain function under NUMBA_DISABLE_JIT
         # numba checks a cache against the kernel's own file alone, so it would keep running an
         # old copy of a callee from another file, after an edit or an upgrade. Name it by them all.

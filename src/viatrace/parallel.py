@@ -3,10 +3,10 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sized
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeVar
 
-from viatrace.errors import InputError, require_extra
+from viatrace.errors import USES_FLAGS, InputError, option, require_extra, using_flags
 from viatrace.progress import track
 from viatrace.settings import Settings
 
@@ -16,7 +16,7 @@ R = TypeVar("R")
 
 # Partitions in flight per worker: enough to keep each busy, few enough to bound memory.
 BACKLOG = 2
-CONNECT_TIMEOUT_S = 10
+CONNECT_TIMEOUT_S, CHECK_WORKERS_S = 10, 2
 
 
 def map_partitions(
@@ -32,6 +32,7 @@ def map_partitions(
     does not depend on the number of workers.
     """
     total = len(partitions) if isinstance(partitions, Sized) else None
+    function = partial(_apply, function, USES_FLAGS.get())
     if settings.scheduler is not None:
         results = _on_cluster(function, shared, partitions, settings.scheduler)
     elif settings.threads == 1 or total == 1:
@@ -41,12 +42,18 @@ def map_partitions(
     yield from track(results, label, total)
 
 
+def _apply(function: Callable[[S, P], R], flags: bool, shared: S, partition: P) -> R:
+    with using_flags(flags):  # which neither a thread nor a worker inherits
+        return function(shared, partition)
+
+
 def _on_threads(
     function: Callable[[S, P], R], shared: S, partitions: Iterable[P], threads: int
 ) -> Iterator[R]:
     pool = ThreadPoolExecutor(threads)
     try:
-        yield from _in_order((pool.submit(function, shared, p) for p in partitions), threads)
+        futures = (pool.submit(function, shared, partition) for partition in partitions)
+        yield from (future.result() for future in _in_order(futures, threads))
     finally:
         pool.shutdown(cancel_futures=True)
 
@@ -61,18 +68,36 @@ def _on_cluster(
         client.submit(_call, function, held, _Parcel(partition), pure=False)
         for partition in partitions
     )
-    yield from _in_order(futures, max(1, sum(client.nthreads().values())))
+    for future in _in_order(futures, max(1, sum(client.nthreads().values()))):
+        yield _result(future, client)
+
+
+def _result(future: Any, client: Any) -> Any:
+    """Wait for a task for as long as there is a worker that could do it."""
+    while True:
+        try:
+            return future.result(CHECK_WORKERS_S)
+        except TimeoutError:
+            if future.done():  # just now, or with a timeout of its own
+                return future.result()
+        try:
+            client.wait_for_workers(1, CONNECT_TIMEOUT_S)
+        except TimeoutError:
+            raise InputError(
+                f"{option('scheduler')}: the Dask scheduler has had no workers for "
+                f"{CONNECT_TIMEOUT_S} s. Start one with `dask worker {client.scheduler.address}`."
+            ) from None
 
 
 def _in_order(futures: Iterator[Any], workers: int) -> Iterator[Any]:
-    """Wait for results in order, submitting only a little ahead."""
+    """The futures in order, submitted only a little ahead."""
     pending: deque[Any] = deque()
     for future in futures:
         pending.append(future)
         if len(pending) > BACKLOG * workers:
-            yield pending.popleft().result()
+            yield pending.popleft()
     while pending:
-        yield pending.popleft().result()
+        yield pending.popleft()
 
 
 class _Parcel:
@@ -91,13 +116,13 @@ def _call(function: Callable[[S, Any], R], shared: S, partition: _Parcel) -> R:
 
 @cache
 def _connect(address: str) -> Any:
-    require_extra("cluster", "distributed", "--scheduler")
+    require_extra("cluster", "distributed", option("scheduler"))
     from distributed import Client
 
     try:
         return Client(address, timeout=CONNECT_TIMEOUT_S, set_as_default=False)
     except (OSError, ValueError) as error:
         raise InputError(
-            f"--scheduler: no Dask scheduler answers at {address} ({error}). "
+            f"{option('scheduler')}: no Dask scheduler answers at {address} ({error}). "
             "Start one with `dask scheduler`, and give the address that it prints."
         ) from error

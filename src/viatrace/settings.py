@@ -1,80 +1,89 @@
-"""The options that every command and public function takes."""
+"""The options that several public functions share, and their documentation."""
 
+import inspect
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any, Literal, ParamSpec, Protocol, Self, TypeVar, get_args
 from zoneinfo import ZoneInfo
 
-from viatrace.errors import InputError, require_choice
+from viatrace.errors import InputError, option, require_choice, require_within
+
+P = ParamSpec("P")
+R = TypeVar("R")
+DateOrder = Literal["dmy", "mdy", "ymd"]
 
 
-class Options(TypedDict, total=False):
-    """Keyword arguments of every public function. `Settings` describes them."""
+class DaskClient(Protocol):
+    """A `distributed.Client`, which need not be installed."""
 
-    columns: Mapping[str, str]
-    timezone: str | None
-    crs: str | None
-    network_crs: str | None
-    encoding: str | None
-    date_order: str | None
-    two_way: str | None
-    interval_s: float | None
-    seed: int
-    workers: int | None
-    scheduler: Any
-    workdir: str | Path | None
+    def nthreads(self) -> Mapping[str, int]: ...
 
 
 @dataclass(frozen=True)
 class Settings:
-    """The options of one call, with their defaults."""
+    """The shared options of one call. A public function takes those that apply to it.
+
+    Args:
+        columns: Your names for columns, by ours. An empty name leaves the column out.
+        encoding: Of text files that are not Unicode, where it is detected wrongly.
+        timezone: The zone of times that have no offset, such as Asia/Shanghai or UTC.
+        date_order: dmy, mdy or ymd, for dates such as 03/04/2025.
+        crs: The system of the coordinates: gcj02, bd09, an EPSG code or a PROJ string.
+        network_crs: The same, for a link table alone.
+        two_way: What marks the two-way rows of a link table: COLUMN=VALUE, all or none.
+        interval_s: Seconds between the points of a polyline.
+        seed: Of random choices.
+        workers: Threads to use; every core by default. They never change the result.
+        scheduler: A Dask scheduler's address, or a client of it.
+        workdir: Where a large job keeps its work, and resumes from; by default a temporary folder.
+    """
 
     columns: Mapping[str, str] = field(default_factory=dict)
-    """Our column name to the one in the user's file."""
-    timezone: str | None = None
-    """The IANA zone of local times, where the map or the timetable does not settle it."""
-    crs: str | None = None
-    """The system of the coordinates: `gcj02`, `bd09`, or anything that pyproj knows."""
-    network_crs: str | None = None
-    """The same for a link table, where it differs from the other inputs' or declares it wrongly."""
     encoding: str | None = None
-    """Of text files that are not Unicode, where it is detected wrongly."""
-    date_order: str | None = None
-    """`dmy`, `mdy` or `ymd`, for dates such as 03/04/2025."""
+    timezone: str | None = None
+    date_order: DateOrder | None = None
+    crs: str | None = None
+    network_crs: str | None = None
     two_way: str | None = None
-    """`COLUMN=VALUE`, which marks the two-way rows of a link table."""
     interval_s: float | None = None
-    """Seconds between the points of a polyline."""
     seed: int = 0
     workers: int | None = None
-    """Threads to use; every core by default."""
-    scheduler: Any = None
-    """A Dask scheduler's address, or a Dask client."""
+    scheduler: str | DaskClient | None = None
     workdir: str | Path | None = None
-    """Where large jobs keep their partitions, and resume from; a temporary folder by default."""
+
+    @classmethod
+    def among(cls, arguments: Mapping[str, Any]) -> Self:
+        """The shared options among a function's arguments."""
+        return cls(**{k: v for k, v in arguments.items() if k in SHARED and v is not None})
+
+    def bind(self, function: Callable[P, R]) -> Callable[P, R]:
+        """A public function, given those of these options that it takes."""
+        taken = inspect.signature(function).parameters
+        return partial(function, **{k: v for k, v in vars(self).items() if k in taken})
 
     def __post_init__(self) -> None:
-        if self.workers is not None and self.workers < 1:
-            raise InputError(f"--workers must be 1 or more, not {self.workers}.")
-        if self.seed < 0:
-            raise InputError(f"--seed must be 0 or more, not {self.seed}.")
+        for name, least in (("workers", 1), ("seed", 0)):
+            if (value := getattr(self, name)) is not None and value < least:
+                raise InputError(f"{option(name)} must be {least} or more, not {value}.")
         if self.date_order is not None:
-            require_choice("--date-order", self.date_order, ("dmy", "mdy", "ymd"))
-        if self.interval_s is not None and not 0 < self.interval_s < 86_400:
-            raise InputError(f"--interval must be a number of seconds, not {self.interval_s}.")
+            require_choice("date_order", self.date_order, get_args(DateOrder))
+        if self.interval_s is not None:
+            require_within("interval_s", self.interval_s, 0.001, 86_400)
         try:
             "".encode(self.encoding or "utf-8")
         except LookupError:
-            raise InputError(f'--encoding "{self.encoding}" is not known. Try gbk.') from None
+            given = option("encoding", self.encoding)
+            raise InputError(f"{given} is not known. Try gbk.") from None
         try:
             if self.timezone is not None:
                 ZoneInfo(self.timezone)
         except (KeyError, ValueError, OSError):
-            raise InputError(
-                f'--timezone "{self.timezone}" is not known. Give a name such as Asia/Shanghai.'
-            ) from None
+            given = option("timezone", self.timezone)
+            raise InputError(f"{given} is not known. Give a name such as Asia/Shanghai.") from None
 
     @property
     def threads(self) -> int:
@@ -87,11 +96,30 @@ class Settings:
             else os.cpu_count() or 1
         )
 
-    def recorded(self) -> dict[str, Any]:
-        """The settings that can change a result, for `summary.json`."""
+    def recorded(self, **own: object) -> dict[str, Any]:
+        """The settings that can change a result, and a function's own, for `summary.json`."""
         where_it_runs = {"workers", "scheduler", "workdir"}
         return {
             name: dict(value) if isinstance(value, Mapping) else value
-            for name, value in vars(self).items()
-            if name not in where_it_runs and value not in (None, {})
+            for name, value in (vars(self) | own).items()
+            if name not in where_it_runs and value not in (None, {}, ())
         }
+
+
+def described_arguments(documented: object) -> dict[str, str]:
+    """What the `Args:` that end a docstring say of each argument."""
+    listed = (inspect.getdoc(documented) or "").partition("\nArgs:")[2]
+    entries = re.findall(r"\n {4}(\w+): (.*(?:\n {8}.*)*)", listed)
+    return {name: " ".join(text.split()) for name, text in entries}
+
+
+SHARED = dict.fromkeys(Settings.__annotations__, "") | described_arguments(Settings)
+
+
+def documented(function: Callable[P, R]) -> Callable[P, R]:
+    """Add to a function's `Args:` the shared options that it takes."""
+    text = inspect.getdoc(function) or ""
+    shared = (name for name in inspect.signature(function).parameters if name in SHARED)
+    lines = [f"    {name}: {SHARED[name]}" for name in shared]
+    function.__doc__ = "\n".join([text if "\nArgs:" in text else f"{text}\n\nArgs:", *lines])
+    return function

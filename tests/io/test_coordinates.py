@@ -31,11 +31,11 @@ def test_the_inverse_is_good_to_a_centimetre(datum):
 
 def test_a_stated_projection_applies_only_to_coordinates_that_are_not_degrees():
     metres = np.array([5e5]), np.array([4.5e6])
-    assert fitting_crs(LON, LAT, None, "EPSG:32629", "a.csv", "--crs") is None
-    assert fitting_crs(LON, LAT, "EPSG:4326", "gcj02", "a.csv", "--crs") == "gcj02"
-    assert fitting_crs(*metres, "EPSG:4326", "EPSG:32629", "a.csv", "--crs") == "EPSG:32629"
-    assert fitting_crs(*metres, "EPSG:3857", "EPSG:32629", "a.csv", "--crs") == "EPSG:3857"
-    with pytest.raises(InputError, match=r"a\.csv.*not degrees.*--crs"):
-        fitting_crs(*metres, None, None, "a.csv", "--crs")
+    assert fitting_crs(LON, LAT, None, "EPSG:32629", "a.csv", "crs") is None
+    assert fitting_crs(LON, LAT, "EPSG:4326", "gcj02", "a.csv", "crs") == "gcj02"
+    assert fitting_crs(*metres, "EPSG:4326", "EPSG:32629", "a.csv", "crs") == "EPSG:32629"
+    assert fitting_crs(*metres, "EPSG:3857", "EPSG:32629", "a.csv", "crs") == "EPSG:3857"
+    with pytest.raises(InputError, match=r"a\.csv.*not degrees.*crs="):
+        fitting_crs(*metres, None, None, "a.csv", "crs")
     with pytest.raises(InputError, match="not a known coordinate system"):
-        fitting_crs(LON, LAT, None, "mars", "a.csv", "--crs")
+        fitting_crs(LON, LAT, None, "mars", "a.csv", "crs")

@@ -1,8 +1,9 @@
 from typer.testing import CliRunner
 
 from tests.rail.builders import crossing
-from viatrace import rail
+from viatrace import load
 from viatrace.cli import app
+from viatrace.io.results import Inference
 
 
 def viatrace(*arguments):
@@ -17,9 +18,9 @@ def test_simulate_run_and_compare(tmp_path):
         "run", sim, trains, "--capacity", 50, "--expand", 2, "--format", "csv", "-o", out
     )
     assert "were assigned to trains" in ran.output
-    assert rail.Inference.load(out).loads["capacity"][0] == 50
+    assert Inference.load(out).loads["capacity"][0] == 50
     assert viatrace("compare", sim, sim, "--truth", sim, "-o", scored).exit_code == 0
-    assert rail.Comparison.load(scored).scores["method"].n_unique() == 7
+    assert load(scored).scores["method"].n_unique() == 7
 
 
 def test_a_paired_folder_is_ready_to_run(tmp_path):

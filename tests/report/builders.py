@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 import shapely
 
-from viatrace.io.results import Result
+from viatrace.io.results import Match
 from viatrace.report.road.plane import METRES_PER_DEGREE
 
 HOSTILE = "<script>window.hacked=1</script>", '</script><img src=x onerror="hacked=1"><!--'
@@ -24,8 +24,8 @@ def _line(from_m, to_m):
 def street_match(*trips):
     """Trips east along one street on the equator, with a fix every 50 m.
 
-    A trip is a dict of `pieces`, each (from_m, to_m, confidence), and perhaps `off`, the places of
-    fixes that lie 60 m off the street.
+    A trip is a dict of `pieces`, each (from_m, to_m, confidence), and perhaps its `vehicle`, and
+    `off`, the places of fixes that lie 60 m off the street.
     """
     routes, points, used = [], [], np.zeros(LINKS, int)
     for number, trip in enumerate(trips):
@@ -36,17 +36,29 @@ def street_match(*trips):
             times = [START + timedelta(seconds=metres / SPEED_MS) for metres in (from_m, to_m)]
             ids = [f"LINKID{link}" for link in links]
             routes.append(
-                (trip_id, piece, *times, ids, float(to_m - from_m), confidence, _line(from_m, to_m))
+                (
+                    trip_id,
+                    trip.get("vehicle", trip_id),
+                    piece,
+                    *times,
+                    ids,
+                    float(to_m - from_m),
+                    confidence,
+                    _line(from_m, to_m),
+                )
             )
         for metres in range(pieces[0][0], pieces[-1][1] + 1, 50):
             off = metres in trip.get("off", ())
             time = START + timedelta(seconds=metres / SPEED_MS)
             place = metres / METRES_PER_DEGREE, 60 * off / METRES_PER_DEGREE
-            points.append((trip_id, "off_network" if off else "matched", time, *place))
-    route_columns = "trip_id piece depart arrive links length_m confidence geometry"
+            link = None if off else f"LINKID{min(metres, to_m - 1) // LINK_M}"
+            points.append((trip_id, "off_network" if off else "matched", time, *place, link))
+    route_columns = "trip_id vehicle_id piece depart arrive links length_m confidence geometry"
     tables = {
         "routes": pl.DataFrame(routes, route_columns.split(), orient="row"),
-        "points": pl.DataFrame(points, ["trip_id", "status", "time", "lon", "lat"], orient="row"),
+        "points": pl.DataFrame(
+            points, ["trip_id", "status", "time", "lon", "lat", "link_id"], orient="row"
+        ),
         "links": pl.DataFrame(
             {
                 "link_id": [f"LINKID{link}" for link in range(LINKS)],
@@ -58,7 +70,7 @@ def street_match(*trips):
         ),
     }
     tally = dict(tables["points"].group_by("status").len().iter_rows())
-    return Result({"kind": "road match", "tally": tally}, tables)
+    return Match({"tally": {"gps": tally}}, tables)
 
 
 def along_street(x):

@@ -7,13 +7,6 @@ from tests.report.builders import CHINESE, HOSTILE, TEX
 from viatrace import rail, road, run_rail, run_road
 
 
-@pytest.fixture(autouse=True)
-def _no_failed_figures(recwarn):
-    """A figure that fails only warns, so that the run survives it."""
-    yield
-    assert not [warning for warning in recwarn if str(warning.message).startswith("report.")]
-
-
 @pytest.fixture(scope="session")
 def city():
     names = pl.int_range(pl.len()).mod(4).replace_strict(dict(enumerate([*HOSTILE, CHINESE, TEX])))

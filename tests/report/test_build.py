@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
 
 import polars as pl
 import pytest
@@ -9,7 +10,9 @@ from typer.testing import CliRunner
 from tests.report.builders import titles, words_of
 from viatrace import InputError, report
 from viatrace.cli import app
-from viatrace.io.results import Result
+from viatrace.io.results import Demo, Result, TrainedMatcher
+from viatrace.io.results.findings import caveat, headline, note
+from viatrace.io.results.summary import Account
 from viatrace.report.road import pages
 
 EXPECTED = {
@@ -51,14 +54,16 @@ def run(*arguments):
 def test_the_command_reports_on_every_kind_of_folder(results, kind, tmp_path):
     results[kind].save(tmp_path)
     assert run(tmp_path).exit_code == 0
-    found = " | ".join(titles((tmp_path / "report.html").read_text(encoding="utf-8")))
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "could not be drawn" not in page
+    found = " | ".join(titles(page))
     assert [title for title in EXPECTED[kind] if title not in found] == []
 
 
 def test_a_trained_matcher_has_its_curves_and_its_score():
     epochs = pl.DataFrame({"epoch": [1, 2], "training_loss": [0.9, 0.4], "validation_loss": 0.5})
-    summary = {"kind": "trained matcher", "test_ahd": {"stgm": 0.875}}
-    page = report.html(Result(summary, {"epochs": epochs}))
+    summary = {"test_ahd": {"stgm": 0.875}}
+    page = report.html(TrainedMatcher(summary, {"epochs": epochs}))
     assert "87.5%" in page
     assert "Validation loss" in page
 
@@ -73,7 +78,8 @@ def test_a_run_saves_the_page_that_its_folder_gives_again(results, kind, format,
 
 def test_the_demo_page_holds_both_jobs(road_run, rail_run):
     parts = {"road": road_run, "rail": rail_run}
-    page = report.html(Result({"kind": "demo", "findings": ["Road:", "  All is well."]}, {}, parts))
+    findings = [note("road", "Road:"), headline("true_routes", "All is well.")]
+    page = report.html(Demo(Account().summary({}, findings), {}, parts))
     assert {"Trip inspector", "Peak load profile"} <= set(titles(page))
     assert "All is well." in page
 
@@ -126,3 +132,24 @@ def test_the_report_imports_neither_road_nor_rail():
         [sys.executable, "-c", code], capture_output=True, text=True, check=True
     )
     assert not {"viatrace.road", "viatrace.rail", "numba", "bokeh"} & set(loaded.stdout.split())
+
+
+def test_a_failing_page_does_not_lose_the_tables(road_run, tmp_path):
+    def page(result):
+        raise MemoryError
+
+    with pytest.raises(MemoryError):
+        replace(road_run, page=page).save(tmp_path)
+    assert Result.load(tmp_path).routes.equals(road_run.routes)
+
+
+def test_a_page_is_laid_out_by_role_whatever_the_wording_and_order(rail_run):
+    findings = [
+        note("a", "The fullest train is a note."),
+        caveat("b", "Mind this."),
+        headline("c", "The answer."),
+    ]
+    summary = rail_run.summary | Account().summary({}, findings)
+    page = words_of(report.html(replace(rail_run, summary=summary)))
+    order = "The answer.", "Mind this.", "Notes from the run", "The fullest train is a note."
+    assert sorted(order, key=page.index) == list(order)

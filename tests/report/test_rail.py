@@ -5,7 +5,7 @@ import pytest
 
 from tests.report.builders import mark
 from viatrace import rail, report
-from viatrace.io.results import Result
+from viatrace.io.results import Inference
 
 
 def line_of(stops, *trains):
@@ -27,7 +27,7 @@ def line_of(stops, *trains):
         ),
         "stations": stations.with_columns(name=pl.col("station").str.to_uppercase()),
     }
-    return Result({"kind": "rail", "figures": {"sample": False}}, tables)
+    return Inference({"figures": {"sample": False}}, tables)
 
 
 def at(hour, minute=0, day=1):

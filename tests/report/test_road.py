@@ -1,16 +1,18 @@
+from dataclasses import replace
+
 import polars as pl
 import pytest
 
 from tests.report.builders import along_street, mark, street_match
 from viatrace import InputError, report, road
-from viatrace.io.results import Result
+from viatrace.io.results import Explanation, Model
 
 WHOLE = {"pieces": [(0, 3000, 0.9)]}
 
 
 def test_the_inspector_starts_with_the_least_confident_trip_and_marks_its_break():
     broken = {"pieces": [(0, 1000, 0.2), (1500, 2500, 0.6)]}
-    first, second = report.trip_inspector(street_match(WHOLE, broken)).views
+    first, second, _ = report.trip_inspector(street_match(WHOLE, WHOLE, broken)).views
     assert first.keys == ["1: 40% confident, 2.0 km, 1 break"]
     assert along_street(mark(first, "Break in the route").rows["x"]).tolist() == [1000, 1500]
     assert mark(second, "Break in the route").rows.is_empty()
@@ -90,7 +92,7 @@ def test_trade_offs_that_could_count_either_way_are_named_and_not_drawn():
         ["feature", "metres", "low_m", "high_m"],
         orient="row",
     ).with_columns(interval=pl.lit("confidence"))
-    view = report.trade_offs(Result({"kind": "road explanation"}, {"trade_offs": worth})).views[0]
+    view = report.trade_offs(Explanation({}, {"trade_offs": worth})).views[0]
     assert list(view.panels[0].y.names.values()) == ["Left turn"]
     assert view.panels[0].x.high < 700
     assert "Places passed" in view.note
@@ -98,7 +100,7 @@ def test_trade_offs_that_could_count_either_way_are_named_and_not_drawn():
 
 def test_no_curve_joins_two_stages():
     steps = pl.DataFrame({"iteration": [1, 2, 3], "stage": list("abb"), "validation_lp": 5.0})
-    view = report.training_curves(Result({"kind": "road model"}, {"training": steps})).views[0]
+    view = report.training_curves(Model({}, {"training": steps})).views[0]
     assert view.panels[0].marks[0].rows["x"].to_list() == [1, None, 2, 3, None]
 
 
@@ -124,7 +126,7 @@ def test_attention_is_darkest_where_it_is_highest():
             "steps": 9,
         }
     )
-    figure = report.attention(Result({"kind": "road explanation"}, {"attention": weights}))
+    figure = report.attention(Explanation({}, {"attention": weights}))
     cells = mark(figure.views[0], "Attention weight").rows.sort("shade")
     assert cells.select("Group", "From")[[0, -1]].rows() == [
         ("Congestion", "03:00"),
@@ -134,13 +136,13 @@ def test_attention_is_darkest_where_it_is_highest():
 
 def test_attention_without_times_is_one_bar_a_group():
     weights = pl.DataFrame({"group": ["static", "context"], "hour": None, "attention": [0.4, 0.2]})
-    figure = report.attention(Result({"kind": "road explanation"}, {"attention": weights}))
+    figure = report.attention(Explanation({}, {"attention": weights}))
     assert figure.views[0].panels[0].marks[0].rows["x1"].to_list() == [0.4, 0.2]
 
 
 def test_a_network_without_geometry_has_a_report_without_maps(results):
     score = results["road score"]
-    flat = Result(score.summary, {**score.tables, "flows": score.flows.drop("geometry")})
+    flat = replace(score, tables={**score.tables, "flows": score.flows.drop("geometry")})
     page = report.html(flat)
     assert "Scores on test trips" in page
     assert "Observed and predicted flows" not in page

@@ -36,12 +36,12 @@ def test_a_missing_or_damaged_checkpoint_means_starting_afresh(tmp_path):
 
 
 def test_weights_come_back_and_another_models_are_refused(tmp_path):
-    saved, other, path = learner(1)["module"], learner(2)["module"], tmp_path / "w.safetensors"
-    support.save_weights(path, support.weights_of(saved))
-    support.load_weights(path, other)
+    saved, other = learner(1)["module"], learner(2)["module"]
+    content = support.pack_weights(support.weights_of(saved))
+    support.load_weights(content, other, "w")
     assert torch.equal(other.weight, saved.weight)
     with pytest.raises(InputError, match="does not hold this model"):
-        support.load_weights(path, torch.nn.Linear(4, 1))
+        support.load_weights(content, torch.nn.Linear(4, 1), "w")
 
 
 def test_the_callers_random_state_and_threads_are_put_back():

@@ -31,7 +31,7 @@ def test_the_demo_does_both_jobs_well(folder):
     road, rail = (
         json.loads((folder / f"demo/{side}/summary.json").read_bytes()) for side in ("road", "rail")
     )
-    assert road["tally"]["matched"] > 0.98 * road["rows"]
+    assert road["tally"]["gps"]["matched"] > 0.98 * road["rows"]
     assert road["scores"]["mixed"]["ed"] < road["scores"]["shortest"]["ed"]
     journeys = rail["tally"]["journeys"]
     assert journeys["assigned"] > 0.99 * sum(journeys.values())

@@ -1,21 +1,25 @@
-"""Progress bars, and the summary that a command ends with."""
+"""What a command prints: progress, findings and faults."""
 
+import os
+import sys
 from collections.abc import Iterable, Iterator, Sized
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import typer
-from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
-from viatrace.io.results.folders import read_summary
+from viatrace.errors import InputError, using_flags
 from viatrace.progress import shown_by
+
+INPUT_FAULT = 2
 
 
 @contextmanager
 def progress_bars() -> Iterator[None]:
     """Draw the enclosed work's progress on standard error, if that is a terminal."""
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
     console = Console(stderr=True)
     label_column = TextColumn("{task.description}", markup=False)
     columns = label_column, BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
@@ -37,10 +41,20 @@ def progress_bars() -> Iterator[None]:
             yield
 
 
-def print_summary(folder: Path) -> None:
-    """Print what was found, and what was written."""
-    summary = read_summary(folder)
-    for finding in summary.get("findings", ()):
-        typer.echo(finding)
-    names = dict.fromkeys("".join(name.partition("/")[:2]) for name in summary["files"])
-    typer.echo(f"\nWrote {folder}: {', '.join([*names, 'summary.json'])}")
+def say(text: str) -> None:
+    """Print to a reader who may have left, as `head` does."""
+    try:
+        typer.echo(text)
+    except BrokenPipeError:  # Python would complain of the unwritten rest as it exits
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+@contextmanager
+def faults_as_messages() -> Iterator[None]:
+    """A fault that the user can mend ends with a message that names flags, not a traceback."""
+    try:
+        with using_flags():
+            yield
+    except (InputError, OSError) as error:
+        typer.echo(f"Error: {error}", err=True)
+        raise typer.Exit(INPUT_FAULT if isinstance(error, InputError) else 1) from None

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from viatrace.arrays import Flags, Floats
-from viatrace.errors import InputError
+from viatrace.errors import InputError, option
 from viatrace.io.tables import Table
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ def is_projected(crs: str | None) -> bool:
 
 
 def fitting_crs(
-    x: Floats, y: Floats, declared: str | None, stated: str | None, name: str, option: str
+    x: Floats, y: Floats, declared: str | None, stated: str | None, name: str, keyword: str
 ) -> str | None:
     """The system of an input's coordinates: the one it `declared`, or the one the user `stated`.
 
@@ -56,15 +56,16 @@ def fitting_crs(
         example = int(np.nanargmax(size))
         raise InputError(
             f"{name}: its coordinates, such as {x[example]:.0f} {y[example]:.0f}, are not degrees, "
-            f"and it does not say what they are. Name the system, such as {option} EPSG:32629."
+            f"and it does not say what they are. Name the system, such as "
+            f"{option(keyword, 'EPSG:32629')}."
         )
     return None
 
 
 def points_in_wgs84(table: Table, crs: str | None) -> pl.DataFrame:
-    """A table's frame with `lon` and `lat` in WGS 84. `crs` is the user's `--crs`."""
+    """A table's frame with `lon` and `lat` in WGS 84. `crs` is the user's option."""
     x, y = table.frame["lon"].to_numpy(), table.frame["lat"].to_numpy()
-    lon, lat = to_wgs84(x, y, fitting_crs(x, y, table.crs, crs, table.name, "--crs"))
+    lon, lat = to_wgs84(x, y, fitting_crs(x, y, table.crs, crs, table.name, "crs"))
     if lon is x:
         return table.frame
     return table.frame.with_columns(

@@ -1,8 +1,6 @@
 from .inference.compare import compare as compare
-from .inference.infer import Inference as Inference
 from .inference.infer import infer as infer
 from .simulation.demo import demo_stations as demo_stations
 from .simulation.demo import demo_timetable as demo_timetable
 from .simulation.simulate import simulate as simulate
-from .taps.pair import Pairing as Pairing
 from .taps.pair import pair as pair

@@ -9,11 +9,6 @@ import polars as pl
 from viatrace.io.results.folders import SUMMARY, read_summary
 from viatrace.io.tables import Schema, Source, open_archive
 
-STATION_NAMES = ["station_id", "station_name", "stop_id", "stop", "stop_name"]
-STATION_NAMES += ["车站", "站点", "站名", "车站名称"]
-TRAIN_NAMES = ["train", "train_no", "train_number", "trip_id", "run_id"]
-TRAIN_NAMES += ["车次", "车次号", "列车编号", "列车号"]
-LINE_NAMES = ["line_id", "line_name", "route_id", "route", "线路", "线路名称"]
 TIDES_MISSING = ["NA", "NaN"]
 _TYPES = {"id": pl.String, "text": pl.String, "flag": pl.Boolean, "number": pl.Float64}
 

@@ -7,6 +7,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+from viatrace.io.results.findings import Finding, Private, note
+
 NEAREST = 3
 # Suggestions are slow to find, and nobody reads more than this many.
 MAX_SUGGESTED = 50
@@ -53,12 +55,14 @@ def commonest_spellings(names: Iterable[str]) -> dict[str, str]:
     return {name: kept for name in names if (kept := first.setdefault(plain(name), name)) != name}
 
 
-def describe_variants(variants: dict[str, str], shown: int = 3) -> str:
+def describe_variants(variants: dict[str, str], shown: int = 3) -> Finding:
     listed = ", ".join(
         f'"{name}" as "{station}"' for name, station in list(variants.items())[:shown]
     )
     more = f", and {len(variants) - shown} more in summary.json" * (len(variants) > shown)
-    return f"Station names were read as their plain variants: {listed}{more}."
+    spellings = Private(f": {listed}{more}")
+    text = "Station names were read as their plain variants{spellings}."
+    return note("station_variants", text, spellings=spellings, variants=len(variants))
 
 
 def describe_unknown(names: Matches, shown: int = 3) -> str:

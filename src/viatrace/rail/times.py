@@ -4,7 +4,7 @@ from datetime import date, timedelta
 
 import polars as pl
 
-from viatrace.errors import InputError
+from viatrace.errors import InputError, option
 from viatrace.io.tables.zones import SERVICE_DAY_START_S
 
 DAY_S = 86_400
@@ -62,4 +62,4 @@ def day_number(day: date | str) -> int:
     try:
         return (date.fromisoformat(str(day)[:10]) - EPOCH).days
     except ValueError:
-        raise InputError(f'--date takes a day such as 2025-03-18, not "{day}".') from None
+        raise InputError(f'{option("date")} takes a day such as 2025-03-18, not "{day}".') from None

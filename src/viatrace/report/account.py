@@ -1,6 +1,6 @@
 """What every page says of its result: the findings, the fate of each input row, the settings."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import polars as pl
@@ -57,22 +57,18 @@ MEANINGS = {
     "not_a_gate": "Another action, such as a bus",
     "gave_up": "Waited an hour on a platform",
 }
-_INPUTS = {"network": "Map", "trains": "Train times", "truth": "True legs", "pois": "Places"}
-# What a flat tally counts, by the kind of result.
-_ROWS = {
-    "road match": "GPS fixes",
-    "road run": "GPS fixes",
-    "road prediction": "Trips",
-    "trained matcher": "Simulated trips",
-}
-_NOT_OUTCOMES = "road simulation", "matcher comparison"  # their tallies count unlike things
+_INPUTS = {"gps": "GPS fixes", "network": "Map", "trains": "Train times", "pois": "Places"}
 
 
 def tally(source: ResultSource) -> Figure:
-    """What became of every row of each input."""
+    """What became of every row of each input.
+
+    Args:
+        source: A result or its folder.
+    """
     rows = [
         (name, outcome.replace("_", " ").capitalize(), count, count / total, MEANINGS.get(outcome))
-        for name, counts in _tallies(load(source).summary)
+        for name, counts in _tallies(load(source))
         if (total := sum(counts.values()))
         for outcome, count in sorted(counts.items(), key=lambda item: -item[1])
         if count
@@ -86,21 +82,20 @@ def tally(source: ResultSource) -> Figure:
     )
 
 
-def _tallies(summary: Mapping[str, Any]) -> Iterator[tuple[str, Mapping[str, int]]]:
-    own = dict(summary.get("tally", {}))
-    if not all(isinstance(counts, Mapping) for counts in own.values()):
-        kind = summary["kind"]
-        own = {} if kind in _NOT_OUTCOMES else {_ROWS.get(kind, "Route table"): own}
-    if "journeys" in own and own["journeys"] == own.get("taps"):
-        del own["taps"]
-    own["Routes, for the model"] = summary.get("choice_tally", {})
-    own["network"] = summary.get("network", {}).get("tally", {})
-    for name, counts in (own | summary.get("other_tallies", {})).items():
-        yield _INPUTS.get(name, name[0].upper() + name[1:]), counts
+def _tallies(result: Result) -> Iterator[tuple[str, Mapping[str, int]]]:
+    own = result.summary.get("tally", {})
+    for name, counts in own.items():
+        if name != "taps" or counts != own.get("journeys"):  # with a row per journey they are one
+            yield _INPUTS.get(name, name.replace("_", " ").capitalize()), counts
 
 
 def settings(source: ResultSource, *, identify: bool = False) -> Figure:
-    """How the result was made."""
+    """How the result was made.
+
+    Args:
+        source: A result or its folder.
+        identify: Show ids, dates, whole traces and what few vehicles did.
+    """
     given = privacy.settings(load(source).summary, identify)
     rows = [(name, _in_words(value)) for name, value in given.items() if value is not None]
     require(rows, "settings")
@@ -127,23 +122,26 @@ def chapter(
     subtitle: str,
     *,
     tiles: Sequence[Tile] = (),
-    lead: Sequence[str] | None = None,
+    codes: Collection[str] | None = None,
+    lead: Sequence[str] = (),
     opening: Sequence[Figure | None] = (),
     trust: Sequence[Figure | None] = (),
     sections: Sequence[Section] = (),
 ) -> Chapter:
     """The findings, then how far to trust them, then the rest.
 
-    `lead` is what to open with, by default all the findings. The others become notes.
+    It opens with the headlines, or those of them that have one of `codes`; the page's own `lead`;
+    and the caveats. The other findings become notes.
     """
-    findings = privacy.findings(result.summary, identify)
-    lead = findings if lead is None else lead
-    notes = [finding for finding in findings if finding not in lead]
+    findings = privacy.findings(result, identify)
+    told = [f for f in findings if f.role == "headline" and (codes is None or f.code in codes)]
+    caveats = [f.text for f in findings if f.role == "caveat"]
+    notes = [f.text for f in findings if f.role != "caveat" and f not in told]
     return Chapter(
         title,
         subtitle,
         [
-            Section("Findings", opening, tiles, lead),
+            Section("Findings", opening, tiles, [*(f.text for f in told), *lead], caveats),
             Section("How far to trust them", [attempt(tally, result), *trust], notes=notes),
             *sections,
             Section("How this was made", [attempt(settings, result, identify=identify)]),

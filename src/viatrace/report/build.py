@@ -2,8 +2,9 @@
 
 from pathlib import Path
 
-from viatrace.io.results import REPORT, Result
+from viatrace.io.results import Demo, Result
 from viatrace.io.results.folders import add_file
+from viatrace.io.results.result import REPORT
 from viatrace.report import privacy
 from viatrace.report.account import chapter
 from viatrace.report.draw.page import Chapter, Section, render_page
@@ -18,6 +19,10 @@ def html(source: ResultSource, *, identify: bool = False) -> str:
     """The report of a result or a result folder, as one self-contained page.
 
     It is fit to pass on, unless `identify` adds ids, dates, whole traces and riders' times.
+
+    Args:
+        source: A result or its folder.
+        identify: Show ids, dates, whole traces and what few vehicles did.
     """
     chapters = _chapters(load(source), identify)
     footer = privacy.IDENTIFIED if identify else privacy.PASSED_ON
@@ -25,37 +30,36 @@ def html(source: ResultSource, *, identify: bool = False) -> str:
 
 
 def write(folder: str | Path, *, identify: bool = False) -> Path:
-    """Add report.html to a result folder, or replace the one that viatrace wrote there."""
+    """Add report.html to a result folder, or replace the one that viatrace wrote there.
+
+    Args:
+        folder: A folder that a command or `save` wrote.
+        identify: Show ids, dates, whole traces and what few vehicles did.
+    """
     folder = Path(folder).expanduser()
     add_file(folder, REPORT, html(folder, identify=identify).encode())
     return folder / REPORT
 
 
 def _chapters(result: Result, identify: bool) -> list[Chapter]:
-    kind = result.summary.get("kind", "result")
-    if kind in PAGES:
-        return [PAGES[kind](result, identify)]
-    if kind == "demo":
-        return [
-            _demo(result),
-            *(c for job in ("road", "rail") for c in _chapters(result.parts[job], identify)),
-        ]
-    return [
-        chapter(
-            result, identify, kind.capitalize(), f"The tables here: {', '.join(result.tables)}."
-        )
-    ]
+    if type(result) in PAGES:
+        return [PAGES[type(result)](result, identify)]
+    if isinstance(result, Demo):
+        return [_demo(result), *_chapters(result.road, identify), *_chapters(result.rail, identify)]
+    title, subtitle = (
+        result.summary["kind"].capitalize(),
+        f"The tables here: {', '.join(result.tables)}.",
+    )
+    return [chapter(result, identify, title, subtitle)]
 
 
 def _demo(result: Result) -> Chapter:
     """What the demo says beyond its two jobs."""
-    told = {line for part in result.parts.values() for line in part.summary.get("findings", ())}
-    own = [line.strip() for line in result.summary["findings"] if not line.endswith(":")]
     sentences = [
         "First, a fleet's GPS becomes routes, speeds and a model of how its drivers choose.",
         "Then a metro's gate taps become riders' trains, loads and waits.",
         "The city and its travellers are generated, so the truth is known. "
-        + " ".join(line for line in own if line not in told),
+        + " ".join(finding.public for finding in result.findings if finding.code == "true_routes"),
     ]
     subtitle = "Both main jobs, on a generated city."
     return Chapter("The viatrace demo", subtitle, [Section("What is here", sentences=sentences)])

@@ -1,51 +1,42 @@
 """What keeps a page fit to pass on, unless the analyst asks it to identify."""
 
-import re
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import PurePath
 from typing import Any
+from weakref import WeakKeyDictionary
+
+import polars as pl
+
+from viatrace.io.results import Finding, Match, Result
+from viatrace.io.results.privacy import FEW, shared_links
 
 TRIM_M = 200.0
 """Nothing of a trace is drawn this near to where it starts or ends."""
-FEW_TRIPS = 3
-"""What fewer trips than this did is one traveller's doing, not a pattern."""
 
 PASSED_ON = (
-    "This page is made to be passed on. It holds no id or file name from the input; traces lack "
-    f"their date and all within {TRIM_M:.0f} m of their ends; rider timelines have no clock times."
+    "This page is made to be passed on. It holds no id or file name from the input, and no figure "
+    f"for a link, street or hour that under {FEW} vehicles drove. Traces lack their date and their "
+    "ends; rider timelines have no clock times."
 )
-IDENTIFIED = (
-    "This page was made with --identify. It holds personal data: ids, whole traces and their times."
-)
-
-# The ways in which findings quote an id.
-_QUOTED_IDS = {
-    r', such as "[^"]*"(?: then "[^"]*")*': "",
-    r"\bon link .+? \((.+)\)\.$": r"on \1.",
-    r"\bon link .+\.$": "on one link.",
-    r'\b(trip|vehicle|journey|card|train|link) "[^"]*"': r"one \1",
-    r'"[^"]*\d{5}[^"]*"(?= is not| as )': "(a number)",  # a card number in a station's column
-}
-_PATH = re.compile(r"[/\\]|\.\w{2,7}$")
+IDENTIFIED = "This page is not for passing on. It holds personal data: ids, whole traces and times."
 # Settings that hold a date, or names from the input.
 _PRIVATE_SETTINGS = {"columns", "date"}
+_SHARED: WeakKeyDictionary[Result, pl.Series] = WeakKeyDictionary()
 
 
-def findings(summary: Mapping[str, Any], identify: bool) -> list[str]:
-    """The summary's sentences, without the ids and file names that some of them quote."""
-    sentences = list(summary.get("findings", ()))
-    if identify:
-        return sentences
-    paths = [str(file) for files in summary.get("inputs", {}).values() for file in files]
-    names = sorted({*paths, *(PurePath(path).name for path in paths)}, key=len, reverse=True)
-    for k, sentence in enumerate(sentences):
-        for pattern, plain in _QUOTED_IDS.items():
-            sentence = re.sub(pattern, plain, sentence)
-        for name in names:
-            if _PATH.search(name) and name in sentence:
-                sentence = sentence.replace(name, "an input file")
-        sentences[k] = sentence
-    return sentences
+def findings(result: Result, identify: bool) -> list[Finding]:
+    """The findings, with the text that this page may show."""
+    return [f if identify else replace(f, text=f.public) for f in result.findings]
+
+
+def is_shared(result: Result, links: pl.DataFrame) -> pl.Series:
+    """Which links enough vehicles use for a page to show them, as far as vehicles are known."""
+    if isinstance(result, Match):
+        if result not in _SHARED:
+            _SHARED[result] = shared_links(result.scan("routes"))
+        return links["link_id"].is_in(_SHARED[result].implode())
+    return links.with_columns(shown=pl.all_horizontal(True, pl.col("^shared$")))["shown"]
 
 
 def settings(summary: Mapping[str, Any], identify: bool) -> dict[str, Any]:

@@ -23,15 +23,15 @@ def load(source: ResultSource) -> Result:
     return source if isinstance(source, Result) else Result.load(source)
 
 
-def find(source: ResultSource, *kinds: str) -> Result:
+def find(source: ResultSource, *kinds: type[Result]) -> Result:
     """The result, or else the first of its parts, that is of one of these kinds."""
     result = load(source)
     for part in _with_parts(result):
-        if part.summary.get("kind") in kinds:
+        if isinstance(part, kinds):
             return part
-    wanted = " or ".join(f'"{kind}"' for kind in kinds)
+    wanted = " or ".join(f'"{kind.kind}"' for kind in kinds)
     raise NothingToDrawError(
-        f'This figure needs a result of the kind {wanted}, not "{result.summary.get("kind")}".'
+        f'This figure needs a result of the kind {wanted}, not "{result.summary["kind"]}".'
     )
 
 

@@ -6,7 +6,6 @@ from .choice.folder import load_model as load_model
 from .choice.learning import learn as learn
 from .choice.scoring import score as score
 from .matching.compare import compare_matchers as compare_matchers
-from .matching.match import Match as Match
 from .matching.match import match as match
 from .matching.neural.command import train_matcher as train_matcher
 from .network import Network as Network

@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import load_file, save
+from safetensors.torch import load, load_file, save
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
@@ -63,23 +63,22 @@ def weights_of(module: nn.Module) -> Weights:
     }
 
 
-def save_weights(path: Path, weights: Weights, notes: Mapping[str, Any] | None = None) -> None:
-    """Write a safetensors file, whole or not at all. `notes` are JSON values."""
+def pack_weights(weights: Weights, notes: Mapping[str, Any] | None = None) -> bytes:
+    """The content of a safetensors file. `notes` are JSON values."""
     plain = {name: value.detach().cpu().contiguous() for name, value in weights.items()}
-    with whole(path) as draft:
-        draft.write_bytes(save(plain, {"notes": json.dumps(notes)} if notes else None))
+    return save(plain, {"notes": json.dumps(notes)} if notes else None)
 
 
-def load_weights(path: Path, module: nn.Module) -> None:
-    """Fill a module from a file. A file that is damaged, or is another model's, is refused."""
+def load_weights(content: bytes, module: nn.Module, name: str) -> None:
+    """Fill a module from a file's content. One that is damaged, or another model's, is refused."""
     try:
-        weights = load_file(path)
+        weights = load(content)
         module.load_state_dict(weights)
-    except (OSError, SafetensorError, RuntimeError) as error:
+    except (SafetensorError, RuntimeError) as error:
         cause = " ".join(str(error).split())[:200]
-        raise InputError(f"{path} does not hold this model ({cause}). Train it again.") from error
+        raise InputError(f"{name} does not hold this model ({cause}). Train it again.") from error
     if not all(value.isfinite().all() for value in weights.values()):
-        raise InputError(f"{path} holds weights that are not numbers. Train it again.")
+        raise InputError(f"{name} holds weights that are not numbers. Train it again.")
 
 
 def save_checkpoint(
@@ -96,7 +95,8 @@ def save_checkpoint(
             continue
         for number, moments in holder.state_dict()["state"].items():
             weights |= {f"{part}/{number}/{name}": value for name, value in moments.items()}
-    save_weights(path, weights, progress)
+    with whole(path) as draft:
+        draft.write_bytes(pack_weights(weights, progress))
 
 
 def load_checkpoint(

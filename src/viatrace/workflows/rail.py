@@ -1,40 +1,24 @@
 """The whole rail job."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from datetime import date
-from typing import Unpack
+from functools import wraps
+from typing import ParamSpec
 
 from viatrace import report
-from viatrace.io.tables import Source
-from viatrace.rail.inference.infer import Inference, infer
-from viatrace.rail.taps.actions import Values
-from viatrace.settings import Options
+from viatrace.io.results import Inference
+from viatrace.rail.inference.infer import infer
+
+P = ParamSpec("P")
 
 
-def run_rail(
-    taps: Source,
-    trains: Source,
-    *,
-    method: str = "network",
-    stations: Source | None = None,
-    capacity: float | Source | None = None,
-    expand: float = 1.0,
-    date: date | str | None = None,
-    entry: Values = (),
-    exit: Values = (),
-    **options: Unpack[Options],
-) -> Inference:
-    """`rail.infer`, whose result is saved with its report."""
-    inference = infer(
-        taps,
-        trains,
-        method=method,
-        stations=stations,
-        capacity=capacity,
-        expand=expand,
-        date=date,
-        entry=entry,
-        exit=exit,
-        **options,
-    )
-    return replace(inference, page=report.html)
+def _with_report(function: Callable[P, Inference]) -> Callable[P, Inference]:
+    @wraps(function, assigned=("__doc__", "__annotations__"))
+    def run_rail(*args: P.args, **kwargs: P.kwargs) -> Inference:
+        return replace(function(*args, **kwargs), page=report.html)
+
+    run_rail.__qualname__ = run_rail.__name__  # by which help() and pickle find it
+    return run_rail
+
+
+run_rail = _with_report(infer)

@@ -79,7 +79,7 @@ def test_date_order_comes_from_the_input_or_the_option_and_is_never_guessed():
     assert times(["04/04/2025"]) == [datetime(2025, 4, 4)]
     assert times(["25-03-18 06:00"], date_order="ymd") == [datetime(2025, 3, 18, 6)]
     assert times(["25-03-18 06:00", "25-03-19 06:00"])[1] == datetime(2025, 3, 19, 6)
-    with pytest.raises(InputError, match=r'row 3.*"03/04/2025" could be day first.*--date-order'):
+    with pytest.raises(InputError, match=r'row 3.*"03/04/2025" could be day first.*date_order='):
         times(["2025-01-01", "2025-01-01", "03/04/2025"])
     with pytest.raises(InputError, match="does not fit the date order"):
         times(["13/04/2025 06:00", "04/13/2025 06:00"])
@@ -142,7 +142,7 @@ def test_with_no_zone_known_times_keep_their_own_offset_or_stay_local():
     assert table(["2025-03-18 18:00+08:00"]).frame["time"].dtype == pl.Datetime("us", "Etc/GMT-8")
     assert table([UNIX]).frame["time"].dtype == pl.Datetime("us", "UTC")
     assert table([str(MOMENT)]).frame["time"].dtype == pl.Datetime("us")
-    with pytest.raises(InputError, match="--timezone"):
+    with pytest.raises(InputError, match="timezone"):
         times(["2025-03-18 18:00+08:00", "2025-03-18 18:00"])
 
 

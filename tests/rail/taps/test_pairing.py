@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
 from tests.rail.builders import at, service
-from viatrace import InputError, rail
+from viatrace import InputError, rail, run_rail
 
 
 def taps(*rows):
@@ -48,7 +48,7 @@ def test_a_journey_across_the_start_of_a_service_day():
 
 def test_action_codes_are_asked_for():
     coded = taps(("a", 0, "A", "21"), ("a", 500, "B", "22"))
-    with pytest.raises(InputError, match=r'"2[12]".*--entry VALUE and --exit VALUE'):
+    with pytest.raises(InputError, match=r'"2[12]".*entry="VALUE" and exit="VALUE"'):
         rail.pair(coded)
     assert rail.pair(coded, entry=21, exit=["22"]).journeys.height == 1
 
@@ -110,3 +110,37 @@ def test_shenzhen_as_exported(shared):
     assert tally["not_a_gate"] == 18_119
     assert result.journeys.height > 300
     assert (result.journeys["tap_out"] > result.journeys["tap_in"]).all()
+
+
+def written(result, folder):
+    """Every byte of a result folder, as text."""
+    return "".join(path.read_text("utf-8") for path in result.save(folder, format="csv").iterdir())
+
+
+@pytest.mark.parametrize("owner", ["CARD0001X", "CARD0002X"], ids=["its own", "another's"])
+def test_a_card_id_in_the_station_column_is_written_nowhere(tmp_path, owner):
+    trains = service("L", ["A", "B"])
+    rows = taps(
+        ("CARD0001X", 0, owner, "in"),
+        ("CARD0001X", 900, "B", "out"),
+        ("CARD0002X", 0, "A", "in"),
+        ("CARD0002X", 900, "B", "out"),
+    )
+    by_journey = pl.DataFrame(
+        {"card_id": ["CARD0001X", "CARD0002X"], "origin": [owner, "A"], "destination": "B"}
+    ).with_columns(tap_in=at(0), tap_out=at(900))
+    results = rail.pair(rows), *(run_rail(t, trains, method="ltrm") for t in (rows, by_journey))
+    for number, result in enumerate(results):
+        assert "CARD000" not in written(result, tmp_path / str(number))
+        assert result.summary["tally"]["taps"]["missing_station"] == 1
+        assert "cards_as_stations" in [finding.code for finding in result.findings]
+
+
+def test_a_station_code_that_is_also_a_card_number_is_kept():
+    short = taps(("1", 0, "1", "in"), ("1", 900, "2", "out"))
+    assert rail.pair(short).journeys["origin"].to_list() == ["1"]
+    ends = (0, "268005", "in"), (900, "268010", "out")
+    busy = taps(*((str(268_000 + k), *end) for k in range(12) for end in ends))
+    assert len(rail.pair(busy).journeys) == 12
+    trains = service("L", ["268005", "268010"])
+    assert rail.infer(busy[10:12], trains, method="ltrm").journeys["origin"].to_list() == ["268005"]

@@ -9,6 +9,7 @@ from polars.testing import assert_frame_equal
 
 from tests.rail.builders import journeys, riders_of, service, trains_ridden
 from viatrace import InputError, rail
+from viatrace.io.results import Inference
 
 TRAINS = service("L", ["后海", "科苑", "Élan", "Xizhimen"])
 TAPS = journeys(
@@ -77,7 +78,7 @@ def test_plain_variants_are_matched_and_unknown_names_get_suggestions():
 
 def test_taps_of_another_network_are_refused_until_aliased():
     taps = TAPS.with_columns(origin=pl.lit("Houhai"), destination=pl.lit("Keyuan"))
-    with pytest.raises(InputError, match=r'"Houhai" is not in the timetable.*--stations'):
+    with pytest.raises(InputError, match=r'"Houhai" is not in the timetable.*`stations`'):
         rail.infer(taps, TRAINS)
     stations = pl.DataFrame({"station": ["后海", "科苑"], "alias": ["Houhai|HH", "Keyuan"]})
     assert trains_ridden(rail.infer(taps, TRAINS, stations=stations)) == RIDDEN
@@ -98,7 +99,7 @@ def test_every_spelling_of_a_time_gives_the_same_result(spell):
 def test_unix_times_beside_local_ones_need_a_zone(unix):
     tables = {"taps": TAPS, "trains": TRAINS}
     tables[unix] = tables[unix].with_columns(TIMES.dt.replace_time_zone(ZONE).dt.epoch("s"))
-    with pytest.raises(InputError, match="--timezone"):
+    with pytest.raises(InputError, match="timezone"):
         rail.infer(**tables)
 
 
@@ -173,7 +174,7 @@ def test_ids_come_back_exactly(tmp_path, format):
     saved = rail.infer(tmp_path / "taps.csv", tmp_path / "trains.csv").save(
         tmp_path / "out", format=format
     )
-    result = rail.Inference.load(saved)
+    result = Inference.load(saved)
     assert trains_ridden(result) == {name: [name] for name in ids}
     assert sorted(result.stations["station"]) == sorted(ids)
 
@@ -183,7 +184,7 @@ def test_an_ambiguous_date_order_is_asked_for(vague):
     tables = {"taps": TAPS, "trains": TRAINS}
     tables = {name: t.with_columns(TIMES + timedelta(days=16)) for name, t in tables.items()}
     tables[vague] = tables[vague].with_columns(TIMES.dt.strftime("%d/%m/%Y %T"))
-    with pytest.raises(InputError, match="--date-order"):
+    with pytest.raises(InputError, match="date_order="):
         rail.infer(**tables)
     assert trains_ridden(rail.infer(**tables, date_order="dmy")) == RIDDEN
 
@@ -195,10 +196,10 @@ def test_an_ambiguous_date_order_is_asked_for(vague):
         (TAPS.clear(), {}, "no rows"),
         (TAPS.with_columns(tap_in="tap_out", tap_out="tap_in"), {}, "3 exit before entry"),
         (TAPS.with_columns(TIMES + timedelta(days=30)), {}, "cover 2025-03-18"),
-        (TAPS, {"method": "magic"}, "--method"),
-        (TAPS, {"expand": 0}, "--expand"),
-        (TAPS, {"date": "2025-03-19"}, "--date is for taps that have none"),
-        (TAPS, {"capacity": -5}, "--capacity"),
+        (TAPS, {"method": "magic"}, "`method`"),
+        (TAPS, {"expand": 0}, "`expand`"),
+        (TAPS, {"date": "2025-03-19"}, "`date` is for taps that have none"),
+        (TAPS, {"capacity": -5}, "`capacity`"),
         (
             TAPS,
             {"capacity": pl.DataFrame({"line": ["Z"], "capacity": [9]})},

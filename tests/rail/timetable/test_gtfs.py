@@ -64,7 +64,7 @@ def test_a_removed_day_has_no_trains(tmp_path):
 
 def test_taps_without_dates_need_one(tmp_path):
     taps, feed = written(("Alder", "7:58:05", "Cedar", "8:11:05")), write_feed(tmp_path)
-    with pytest.raises(InputError, match="--date"):
+    with pytest.raises(InputError, match="date"):
         rail.infer(taps, feed)
     assert (
         str(rail.infer(taps, feed, date="2025-07-01").legs["board_time"][0])

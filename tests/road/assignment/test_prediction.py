@@ -20,8 +20,12 @@ from viatrace.io.results import Result
 from viatrace.road.assignment.prediction import predict
 from viatrace.road.choice import hold_out, learn, score
 from viatrace.road.choice.features.land_use import land_use_features
+from viatrace.road.choice.inputs.observed import read_routes
+from viatrace.road.choice.mdp import build_mdp
+from viatrace.road.choice.models.rlogit import RecursiveLogit
 from viatrace.road.network import Projection, build_network
 from viatrace.road.network.contraflow import with_contraflow
+from viatrace.settings import Settings
 
 CORNER = ["4.5-5.5", "5.4-5.5"]  # the only ways into the top right corner
 ALONG_ROW = pl.DataFrame(
@@ -53,7 +57,11 @@ def test_c5_a_closure_cuts_off_some_of_a_hundred_trips(fitted, town, driven, nam
     cut_off = pl.when(pl.int_range(100) < 10).then(pl.lit("5.5-4.5")).otherwise("destination_link")
     trips = trips.with_columns(destination_link=cut_off)
     result = predict(fitted(name), trips, close=CORNER)
-    assert sum(result.summary["tally"].values()) == sum(result.summary["trips"].values()) == 100
+    assert (
+        sum(result.summary["tally"]["trips"].values())
+        == sum(result.summary["trips"].values())
+        == 100
+    )
     assert result.routes["status"].head(10).to_list() == ["unreachable"] * 10
     assert result.routes["base_status"].unique().to_list() == ["assigned"]
     assert result.flows.filter("closed")["flow"].to_list() == [0, 0]
@@ -127,7 +135,7 @@ def test_select_gives_the_trips_and_flows_that_use_a_link(fitted, driven):
 def test_predictions_obey_a_ban_that_training_routes_broke(town, driven):
     ban = pl.DataFrame({"from_link": ["1.2-2.2"], "to_link": ["2.2-3.2"]})
     model = learn(driven, build_network(town.links, ban), model="rlogit")
-    assert model.summary["tally"] == {"used": len(driven)}
+    assert model.summary["tally"]["routes"] == {"used": len(driven)}
     trip = pl.DataFrame({"origin_link": ["1.2-2.2"], "destination_link": ["2.2-3.2"]})
     assert len(predict(model, trip).routes["links"][0]) > 2
 
@@ -180,7 +188,7 @@ def test_a_matchs_trips_are_rerouted_when_the_map_loses_a_link_that_they_drove(
     without = build_network(town.links.filter(pl.col("link_id") != "2.2-3.2"))
     edited = predict(fitted(), match, network=without)
     closed = predict(fitted(), match, close="2.2-3.2")
-    assert edited.summary["other_tallies"]["routes"] == {"used": 599, "empty_cruising": 1}
+    assert edited.summary["tally"]["routes"] == {"used": 599, "empty_cruising": 1}
     assert len(edited.routes) == 599
     # Not exactly: without the link, its twin is one-way and its junction has an exit less.
     assert by_link(edited.flows, "change") == pytest.approx(
@@ -230,9 +238,9 @@ def test_zone_demand_is_spread_over_each_zone(fitted, town):
     assert max(crossing) < 60
     assert result.routes["origin_zone"].to_list() == ["007", "7"]
     assert result.routes["expected_length_m"][0] > result.routes["expected_length_m"][1] > 200
-    with pytest.raises(InputError, match="--zones"):
+    with pytest.raises(InputError, match="`zones`"):
         predict(fitted(), demand)
-    with pytest.raises(InputError, match="--zones: the trips have no origin_zone"):
+    with pytest.raises(InputError, match="`zones`: the trips have no origin_zone"):
         predict(fitted(), ALONG_ROW, zones=zones)
     with pytest.raises(InputError, match='row 1: zone "007" is not in'):
         predict(fitted(), demand, zones=zones.tail(1))
@@ -257,15 +265,30 @@ def test_points_of_interest_are_learned_and_stay_on_an_edited_map(town):
     rng = np.random.default_rng(0)
     lon, lat = WUXI.to_degrees(*rng.normal(500, 150, (2, 400)))
     shops = pl.DataFrame({"lon": lon, "lat": lat, "category": "shop"})
-    density = land_use_features(town, shops.with_columns(land_use=pl.lit("commercial")))
-    busy = changed(town, busy=next(v for f, v in density.items() if f.name == "poi_density_km"))
-    routes = drive(busy, 1500, preferences=PLANTED | {"busy": -3.0})
+    planted = PLANTED | {"busy": -3.0}
+
+    def among(places):
+        density = land_use_features(town, places.with_columns(land_use=pl.lit("commercial")))
+        return changed(town, busy=next(v for f, v in density.items() if f.name == "poi_density_km"))
+
+    def true_flows(places):
+        mdp = build_mdp(among(places))
+        weights = np.array([[planted.get(name, 0.0) for name in mdp.features.names]])
+        trips = read_routes(routes, town, Settings()).routes.trips
+        return RecursiveLogit(weights, np.ones(1)).flows(mdp, trips)
+
+    routes = drive(among(shops), 1500, preferences=planted)
     model = learn(routes, town, model="rlogit", pois=shops, features=[*PLANTED, "poi_density_km"])
     assert coefficients(model)["poi_density_km"] == pytest.approx(-3, rel=0.15)
     same = predict(model, ALONG_ROW, network=build_network(town.links.reverse()))
     assert same.flows["change"].abs().max() < 1e-4
     emptied = predict(model, ends_of(routes), pois=shops.head(1))
-    assert by_link(emptied.flows, "change")["2.2-3.2"] > 5
+    true_change = true_flows(shops.head(1)) - true_flows(shops)
+    change = emptied.flows["change"].to_numpy()
+    along_row = town.links["link_id"].index_of("2.2-3.2")
+    assert 15 < true_change[along_row] < 20 < 50 < true_change.max()
+    assert change[along_row] == pytest.approx(true_change[along_row], rel=0.1)
+    assert np.abs(change - true_change).sum() < 0.1 * np.abs(true_change).sum()
     foreign = predict(model, ALONG_ROW, pois=shops.with_columns(category=pl.lit("loja")))
     assert any("400 of 400 points" in line for line in foreign.summary["findings"])
 
@@ -283,7 +306,7 @@ def test_links_that_a_match_added_against_one_way_streets_are_kept(town):
     routes = drive(mended).group_by("trip_id").agg(links="link_id")
     train, _ = hold_out(Result({}, {"routes": routes, "links": mended.links}), mapped)
     model = learn(train, mapped, model="rlogit")
-    assert model.summary["tally"] == {"used": 320, "held_out": 80}
+    assert model.summary["tally"]["routes"] == {"used": 320, "held_out": 80}
     flows = predict(model, ALONG_ROW, network=mapped).flows
     assert by_link(flows)["3.2-2.2:r"] > 50
     assert flows["change"].abs().max() < 1e-4

@@ -3,8 +3,8 @@
 import numpy as np
 import polars as pl
 
-from viatrace.arrays import starts_of
 from viatrace.road.network import Graph, Network
+from viatrace.road.network.turns import make_turns
 
 # The authors' estimates. Their left turns have negative angles.
 PUBLISHED = {"time_min": -2.494, "left_turn": -0.933, "links": -0.411, "u_turn": -4.459}
@@ -29,10 +29,8 @@ def read_borlange(folder):
     angle = -np.array([angles.get(pair, 0.0) for pair in zip(source, target, strict=True)])
 
     ids, nodes, never = np.arange(size).astype(str), np.arange(size), np.zeros(len(source), bool)
-    start = starts_of(np.bincount(source, minlength=size))
-    graph = Graph(
-        10 * free_s, free_s, nodes, nodes, 0 * nodes - 1, start, source, target, angle, never, never
-    )
+    turns = make_turns(size, source, target)
+    graph = Graph(10 * free_s, free_s, nodes, nodes, 0 * nodes - 1, turns, angle, never, never)
     links = pl.DataFrame({"link_id": ids}).with_columns(road_class=pl.lit(None, pl.String))
     trip, place, link = triplets("observationsForEstimBAI")
     driven = (place > 0) & (link > 0)

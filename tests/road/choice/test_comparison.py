@@ -46,5 +46,5 @@ def test_a_grid_search_learns_from_the_past_and_picks_the_best(town, monkeypatch
 
 
 def test_a_size_beyond_the_routes_is_refused(town, driven):
-    with pytest.raises(InputError, match="--size must be from 20 to 480"):
+    with pytest.raises(InputError, match="`sizes` must be from 20 to 480"):
         compare_models(driven, town, models=["rlogit"], sizes=[1000])

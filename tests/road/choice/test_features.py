@@ -8,6 +8,7 @@ from tests.road.choice.builders import drive, grid, streets
 from viatrace.io.results import Result
 from viatrace.road.choice import hold_out, learn
 from viatrace.road.choice.features.fleet import fleet_congestion
+from viatrace.road.choice.folder import working_model
 from viatrace.road.choice.mdp import build_mdp
 
 
@@ -78,7 +79,11 @@ def test_the_speeds_of_held_out_trips_reach_no_model(town):
         train, test = hold_out(Result({}, {"routes": routes, "traversals": traversals}), town)
         assert train.trips["depart"].max() <= test.trips["depart"].min()
         assert train.tally == {"used": 80, "held_out": 20}
-        return learn(train, town, model="shortest").fitted.city.congestion.slowness, train, test
+        return (
+            working_model(learn(train, town, model="shortest")).city.congestion.slowness,
+            train,
+            test,
+        )
 
     usual, train, test = learned([""])
     np.testing.assert_array_equal(learned(test.trips["trip_id"].to_list())[0], usual)

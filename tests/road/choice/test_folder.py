@@ -5,7 +5,7 @@ import pytest
 
 from tests.road.choice.builders import ends_of
 from viatrace import InputError
-from viatrace.io.results import Result
+from viatrace.io.results import Match, RoadRun
 from viatrace.road.assignment.prediction import predict
 from viatrace.road.choice import load_model
 
@@ -22,9 +22,9 @@ def test_a_saved_model_predicts_the_same_to_the_bit(fitted, driven, tmp_path, na
 
 
 def test_the_model_of_a_whole_run_is_found(fitted, tmp_path):
-    Result({"kind": "road run"}, {}, {"model": fitted()}).save(tmp_path / "run")
+    RoadRun({}, {}, {"model": fitted()}).save(tmp_path / "run")
     assert load_model(tmp_path / "run").coefficients.equals(fitted().coefficients)
-    Result({"kind": "road match"}, {}).save(tmp_path / "match")
+    Match({}, {}).save(tmp_path / "match")
     with pytest.raises(InputError, match="holds no model"):
         load_model(tmp_path / "match")
 

@@ -53,8 +53,8 @@ def test_every_row_of_routes_has_one_outcome():
         "u_turn": ["A-B", "B-A"],
     }
     assert observed.tally == {"used": 12, "no_choice": 1, "not_connected": 2, "unknown_link": 2}
-    assert 'such as "B-Z"' in observed.findings[0]
-    assert 'such as "A-B" then "C-B"' in observed.findings[1]
+    assert 'such as "B-Z"' in observed.findings[0].text
+    assert 'such as "A-B" then "C-B"' in observed.findings[1].text
 
 
 def test_routes_of_another_network_are_refused():
@@ -111,9 +111,9 @@ def test_f6_ids_come_back_exactly(town, driven, tmp_path):
 
 def test_f11_an_ambiguous_date_names_the_option(fitted, town, driven):
     dated = driven.with_columns(depart=pl.lit("03/04/2025 08:00"))
-    with pytest.raises(InputError, match="--date-order"):
+    with pytest.raises(InputError, match="date_order="):
         read_routes(dated, town, PLAIN)
-    with pytest.raises(InputError, match="--date-order"):
+    with pytest.raises(InputError, match="date_order="):
         predict(fitted(), ends_of(dated))
     assert set(read_routes(dated, town, Settings(date_order="dmy")).routes.hour) == {8.0}
 
@@ -194,7 +194,7 @@ def test_amap_traffic_goes_to_the_links_in_the_direction_of_its_angle(tmp_path):
     traffic = read_traffic(tmp_path, TEE, PLAIN)
     assert speeds_of(traffic) == {("A-B", 8): 20, ("B-C", 8): 20, ("B-A", 8): pytest.approx(14)}
     assert traffic.tally == {"used": 2, "no_speed": 1, "off_network": 1}
-    assert "1 Amap replies report a failure" in traffic.findings[0]
+    assert "1 Amap replies report a failure" in traffic.findings[0].text
 
 
 @pytest.mark.parametrize(
@@ -309,7 +309,7 @@ def test_links_are_chosen_by_id_way_name_or_file(tmp_path):
     (tmp_path / "links.csv").write_text("link_id\n2:r\n3:r\n")
 
     def chosen(choice):
-        return ids.filter(find_links(choice, network, "--close", PLAIN)[0]).to_list()
+        return ids.filter(find_links(choice, network, "close", PLAIN)[0]).to_list()
 
     assert chosen("1") == chosen(1) == chosen("rua  a\u0301, sul") == ["1", "1:r"]
     assert chosen("way:1") == chosen("https://www.openstreetmap.org/way/1") == ["2", "2:r"]

@@ -18,6 +18,7 @@ from tests.road.choice.builders import (
 from viatrace import InputError
 from viatrace.road.assignment.prediction import predict
 from viatrace.road.choice import TooFewRoutesError, explain, learn, score
+from viatrace.road.choice.folder import working_model
 from viatrace.road.choice.inputs.observed import read_routes
 from viatrace.road.choice.models.choice_sets import generate_sets
 from viatrace.road.choice.models.effects import design_effects
@@ -47,7 +48,7 @@ def test_planted_preferences_and_congestion_are_recovered(town, name):
 
 def test_standard_errors_equal_those_of_the_exact_hessian(town, driven):
     model = learn(driven, town, model="rlogit", features=list(PLANTED))
-    mdp, estimate = model.fitted.city.mdp, model.coefficients["coefficient"].to_numpy()
+    mdp, estimate = working_model(model).city.mdp, model.coefficients["coefficient"].to_numpy()
     routes = read_routes(driven, town, Settings()).routes
     likelihood = Likelihood(mdp, routes, design_effects(mdp).on_turns[:, :0], Settings())
     likelihood.barrier = 0
@@ -65,12 +66,12 @@ def test_standard_errors_equal_those_of_the_exact_hessian(town, driven):
 
 
 def test_the_mixture_gradient_equals_differences_of_the_loss(town, driven, fitted):
-    mdp = fitted().fitted.city.mdp
+    mdp = working_model(fitted()).city.mdp
     routes, effects = read_routes(driven, town, Settings()).routes, design_effects(mdp).on_turns
     likelihood = Likelihood(mdp, routes, effects, Settings(workers=2))
     rng = np.random.default_rng(0)
     at = rng.normal(0, 0.1, (3, len(mdp.features.columns) + effects.shape[1] + 1))
-    at[:, : len(mdp.features.columns)] += fitted().fitted.choice.coefficients
+    at[:, : len(mdp.features.columns)] += working_model(fitted()).choice.coefficients
     way = 1e-6 * rng.normal(size=at.shape)
     change = likelihood.loss(at + way)[0] - likelihood.loss(at - way)[0]
     assert change / 2 == pytest.approx((likelihood.loss(at)[1] * way).sum(), rel=1e-5)
@@ -86,7 +87,7 @@ def test_mixed_finds_hidden_link_effects_and_two_kinds_of_driver():
         return pl.concat(d.with_columns(pl.col("trip_id") + f".{k}") for k, d in enumerate(drivers))
 
     mixed, plain = (learn(fleet(0), town, model=name) for name in ("mixed", "rlogit"))
-    choice = mixed.fitted.choice
+    choice = working_model(mixed).choice
     turning = mixed.scan("classes").filter(feature="right_turn").collect()["coefficient"]
     assert turning.max() - turning.min() > 1.5
     assert np.corrcoef(choice.share @ choice.link_effect, secret.links["secret"])[0, 1] > 0.3
@@ -95,14 +96,14 @@ def test_mixed_finds_hidden_link_effects_and_two_kinds_of_driver():
 
 
 def test_mixed_stays_plain_when_the_features_say_it_all(town):
-    choice = learn(drive(town, 2000), town).fitted.choice
+    choice = working_model(learn(drive(town, 2000), town)).choice
     assert len(choice.share) == 1
     assert np.abs(choice.turn_effect).max() < 0.25
 
 
 @pytest.mark.parametrize("name", ["rlogit", "mixed", "psl", "shortest"])
 def test_probabilities_sum_to_one_and_agree_with_draws_and_flows(fitted, town, name):
-    _, choice, city = fitted(name).fitted
+    _, choice, city = working_model(fitted(name))
     origin, destination = town.index_of(pl.Series(["0.0-1.0", "3.2-3.3"]))
     trips, rng = trips_of([origin] * 3000, [destination] * 3000), np.random.default_rng(0)
     drawn = choice.sample(city.mdp, trips, rng)
@@ -192,7 +193,7 @@ def test_c3_a_route_outside_the_choice_set_is_added_for_estimation_only(town, dr
 
 
 def test_path_size_of_overlapping_routes(fitted):
-    mdp = fitted().fitted.city.mdp
+    mdp = working_model(fitted()).city.mdp
     sets = generate_sets(mdp, trips_of([0, 7], [40, 55]))
     length_m = mdp.network.graph.length_m
     routes = sets.routes.lists().to_list()
@@ -218,9 +219,9 @@ def test_c4_long_routes_and_wide_junctions(name):
     )
     routes = pl.concat([usual, extremes])
     model = learn(routes, wheel, model=name)
-    assert model.summary["tally"] == {"used": len(routes)}
+    assert model.summary["tally"]["routes"] == {"used": len(routes)}
     assert score(model, routes).scores["arrived"][0] == 1
-    _, choice, city = model.fitted
+    _, choice, city = working_model(model)
     trips = read_routes(routes, wheel, Settings()).routes.trips
     drawn = choice.sample(city.mdp, trips, np.random.default_rng(0))
     np.testing.assert_array_equal(drawn.trips.destination, trips.destination)

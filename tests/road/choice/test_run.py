@@ -19,7 +19,7 @@ def test_a_folder_of_amap_replies_is_taken_and_too_few_trips_leave_the_match(tow
     reply.write_text(json.dumps({"pois": [{"location": "120.31,31.573", "typecode": "050100"}]}))
     run = run_road(road.simulate(town, road.Fleet(trips=5)).gps, town, pois=tmp_path)
     assert run.summary["inputs"]["pois"] == [str(reply)]
-    assert len(run.routes) == run.summary["choice_tally"]["used"] == 5
+    assert len(run.routes) == run.summary["tally"]["routes"]["used"] == 5
     assert "5 usable, and it takes at least 25" in run.summary["findings"][-1]
     with pytest.raises(InputError, match="too few routes"):
         road.load_model(run)

@@ -71,7 +71,7 @@ def match(gps, network, **options):
     """Match, and check what must hold of every match."""
     found = viatrace.road.match(gps, network, **options)
     assert found.points["row"].to_list() == list(range(len(gps)))
-    assert sum(found.summary["tally"].values()) == len(gps)
+    assert sum(found.summary["tally"]["gps"].values()) == len(gps)
     assert found.points["link_id"].is_not_null().equals(found.points["status"] == "matched")
     legs = found.traversals.join(found.links, on="link_id", maintain_order="left")
     after = legs.with_columns(pl.col("to_node", "leave").shift().over("trip_id", "piece"))

@@ -127,7 +127,7 @@ def test_unreadable_rows_and_lone_fixes_are_accounted_for(town):
     gps = pl.concat([trace(along(*ROUTE)), trace([(10, 0)], trip_id="lone")])
     gps[2, "lon"], gps[4, "time"], gps[6, "trip_id"], gps[8, "lat"] = None, None, None, 999.0
     found = match(gps, town)
-    assert found.summary["tally"] == {"matched": 9, "unreadable": 4, "too_short": 1}
+    assert found.summary["tally"]["gps"] == {"matched": 9, "unreadable": 4, "too_short": 1}
     assert pieces(found) == [LINKS]
 
 
@@ -140,7 +140,7 @@ def test_a_trip_off_the_map_has_no_route_but_others_do(town):
 
 def test_gps_that_is_near_the_map_but_on_no_road_gives_empty_tables(town):
     found = match(trace(along((-200, 0), (-200, 500))), town)
-    assert found.summary["tally"] == {"matched": 0, "off_network": 11}
+    assert found.summary["tally"]["gps"] == {"matched": 0, "off_network": 11}
     assert len(found.routes) == len(found.speeds) == 0
 
 
@@ -178,9 +178,9 @@ def test_a_chinese_datum_must_be_declared(city, datum):
     lon, lat = from_wgs84(gps["lon"].to_numpy(), gps["lat"].to_numpy(), datum)
     shifted = gps.with_columns(lon=lon, lat=lat)
     assert pieces(match(shifted, network, crs=datum)) == pieces(match(gps, network))
-    with pytest.raises(InputError, match=f"with --crs {datum}"):
+    with pytest.raises(InputError, match=f'with crs="{datum}"'):
         match(shifted, network)
-    with pytest.raises(InputError, match=f"with no --crs {datum}"):
+    with pytest.raises(InputError, match=f'with no crs="{datum}"'):
         match(gps, network, crs=datum)
 
 

@@ -221,7 +221,11 @@ def test_shuffled_copied_and_frozen_rows_give_the_clean_route():
         pl.concat([frozen, clean[4], elsewhere]).sample(fraction=1, shuffle=True, seed=1), network
     )
     assert pieces(found) == pieces(match(clean, network))
-    assert found.summary["tally"] == {"matched": len(clean) - 10, "duplicate": 2, "frozen": 10}
+    assert found.summary["tally"]["gps"] == {
+        "matched": len(clean) - 10,
+        "duplicate": 2,
+        "frozen": 10,
+    }
 
 
 @pytest.mark.parametrize("every_s", [1, 5, 15, 60])
@@ -232,7 +236,7 @@ def test_exactly_the_fixes_that_jump_are_outliers(every_s):
     found = match(trace(places, every_s, 3), grid(9, 500))
     assert found.points.filter(status="outlier")["row"].to_list() == jumps
     assert pieces(found) == [[f"x{i},0" for i in range(8)]]
-    assert found.summary["tally"]["matched"] == len(places) - 5
+    assert found.summary["tally"]["gps"]["matched"] == len(places) - 5
 
 
 def test_a_long_silence_ends_a_trip_unless_its_id_is_given():
@@ -248,7 +252,7 @@ def test_ten_minutes_standing_ends_a_trip(straight):
     places = [*along((50, 0), (900, 0)), *[(950, 0)] * 150, *along((1000, 0), (1950, 0))]
     found = match(trace(places, noise_m=6, vehicle_id="cab"), straight)
     assert pieces(found) == [["s0", "s1"], ["s1", "s2", "s3"]]
-    assert found.summary["tally"]["parked"] == pytest.approx(148, abs=6)
+    assert found.summary["tally"]["gps"]["parked"] == pytest.approx(148, abs=6)
 
 
 def test_a_flickering_occupied_flag_gives_one_fare(straight):

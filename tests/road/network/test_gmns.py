@@ -59,5 +59,5 @@ def test_limas_lengths_are_feet_whatever_its_config_says(shared):
     drawn_m = network.shapes.along_m[network.shapes.start[1:] - 1]
     assert len(network) == 6095
     assert np.median(network.graph.length_m / drawn_m) == pytest.approx(1, abs=0.01)
-    assert "taken as feet" in network.summary["findings"][0]
+    assert "taken as feet" in network.findings[0].text
     assert network.timezone == "America/New_York"

@@ -57,7 +57,7 @@ def test_a_street_is_as_long_in_any_coordinate_system(tmp_path, crs):
 
 
 def test_metres_in_an_unknown_system_ask_for_it():
-    with pytest.raises(InputError, match="--network-crs"):
+    with pytest.raises(InputError, match="network_crs"):
         read_network(pl.DataFrame({"link_id": [1], "WKT": ["LINESTRING (5e5 4e6, 6e5 4e6)"]}))
 
 
@@ -104,10 +104,10 @@ def test_directions(columns, two_way, expected):
 @pytest.mark.parametrize(
     ("columns", "two_way", "message"),
     [
-        ({"dir": [1, 0, 1]}, None, "no fixed meaning.*--two-way dir=0"),
+        ({"dir": [1, 0, 1]}, None, 'no fixed meaning.*two_way="dir=0"'),
         ({"dir": [1, 0, 1]}, "dir=2", 'no row has dir=2.*"dir" are 0, 1'),
         ({"dir": [1, 0, 1]}, "dri=0", "names none of its columns"),
-        ({"dir": [1, 2, 3]}, "dir=1", "--two-way dir=1:3"),
+        ({"dir": [1, 2, 3]}, "dir=1", 'two_way="dir=1:3"'),
         ({"oneway": ["yes", "2", "no"]}, None, 'row 2: "2" in column "oneway"'),
         ({"link_id": ["a", "a", "c"]}, None, 'row 2: link id "a" is used by an earlier'),
         ({"link_id": ["a", None, "c"]}, None, "row 2.*Give each link an id"),
@@ -263,7 +263,7 @@ def test_osmnx_edges_and_tables_without_ids():
         ("2:3:0", "trunk"),
         ("3:4:0", "service"),
     ]
-    with pytest.raises(InputError, match="--column link_id"):
+    with pytest.raises(InputError, match=r'columns=\{"link_id"'):
         read_network(edges[["geometry"]])
     assert ids(read_network(edges[["geometry"]], columns={"link_id": ""}, two_way="none")) == set(
         "012"
@@ -309,7 +309,7 @@ def test_components_agree_with_brute_force(pairs):
 
 
 def test_a_real_shapefile_loads_with_the_option_it_asks_for(shared):
-    with pytest.raises(InputError, match="--two-way dir=0"):
+    with pytest.raises(InputError, match='two_way="dir=0"'):
         read_network(shared / "xian" / "links.shp.zip")
     network = read_network(shared / "xian" / "links.shp.zip", two_way="dir=0")
     assert len(network) == 9842 + 450

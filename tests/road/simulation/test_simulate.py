@@ -4,6 +4,7 @@ import pytest
 import shapely
 
 from viatrace import InputError, road
+from viatrace.road.traces import driving
 
 
 @pytest.fixture(scope="module")
@@ -65,7 +66,21 @@ def test_preferences_steer_the_routes(city):
 def test_a_seed_repeats_and_nonsense_is_refused(city):
     first, again, other = (road.simulate(city, road.Fleet(5), seed=seed).gps for seed in (1, 1, 2))
     assert first.equals(again) and not first.equals(other)
-    with pytest.raises(InputError, match="share from 0 to 1"):
+    with pytest.raises(InputError, match="`drift` must be from 0 to 1"):
         road.Fleet(drift=2)
     with pytest.raises(InputError, match="JSON object"):
         road.simulate(city, road.Fleet(1), preferences="absent.json")
+
+
+def test_too_many_trips_are_refused_from_a_small_sample(monkeypatch):
+    drawn, draw_paths = [], driving.draw_paths
+
+    def counted(network, hour, *rest):
+        drawn.append(len(hour))
+        return draw_paths(network, hour, *rest)
+
+    monkeypatch.setattr(driving, "draw_paths", counted)
+    for trips in 10**6, 10**8:
+        with pytest.raises(InputError, match="million fixes, and the limit is 20,000,000"):
+            road.simulate(road.demo_city(), trips=trips)
+    assert sum(drawn) < 1000

@@ -81,7 +81,7 @@ def test_projected_points():
         X=layer.geometry.x.to_numpy(), Y=layer.geometry.y.to_numpy()
     )
     assert_same_fixes(read(metres, crs="EPSG:32650"))
-    with pytest.raises(InputError, match=r"not degrees.*--crs"):
+    with pytest.raises(InputError, match=r"not degrees.*crs="):
         read(metres)
 
 
@@ -131,7 +131,7 @@ def test_one_row_a_trip(polyline, name):
     assert fixes["empty_polyline"].to_list() == [False] * 3 + [True] + [False] * 3
     assert fixes["lon"][3:].to_list() == [None, *fixes["lon"][:3]]
     assert_same_fixes(read(trips.with_columns(end_time=START.timestamp() + 30))[:3])
-    with pytest.raises(InputError, match="--interval"):
+    with pytest.raises(InputError, match="interval_s=15"):
         read(trips)
 
 
@@ -180,7 +180,7 @@ def test_a_speeds_unit_is_in_its_header(unit, kmh):
 
 
 def test_fixes_need_a_vehicle_or_a_trip():
-    with pytest.raises(InputError, match="--column vehicle_id=THEIRS"):
+    with pytest.raises(InputError, match=r'columns=\{"vehicle_id": "THEIRS"\}'):
         read(FIXES.rename({"trip_id": "who"}))
     with pytest.raises(InputError, match="no column for lon, lat"):
         read(FIXES.rename({"lon": "p", "lat": "q"}))

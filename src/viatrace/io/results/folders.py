@@ -8,7 +8,6 @@ import json
 import os
 import re
 import shutil
-import uuid
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -17,9 +16,10 @@ from typing import Any
 
 from viatrace.errors import InputError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 SUMMARY = "summary.json"
 WORKDIR = ".viatrace-work"
+_LOCK = ".viatrace-lock"
 _STAGING = ".viatrace-staging"
 _COMMITTED = ".viatrace-committed"
 _BLOCK_BYTES = 8 << 20
@@ -40,7 +40,7 @@ def read_summary(folder: Path) -> dict[str, Any]:
     if summary is None:
         raise InputError(
             f"{folder} is not a viatrace result folder: {SUMMARY} is missing or damaged. "
-            "Give the folder that a command wrote with -o."
+            "Give the folder that a command wrote."
         )
     return summary
 
@@ -82,13 +82,38 @@ def _is_changed(folder: Path, name: str, summary: dict[str, Any]) -> bool:
     return bool(written) and not name.endswith(".gpkg") and checksum(folder / name) != written
 
 
-def check_output(folder: Path) -> None:
-    """Refuse, before any work, a place where a result cannot go."""
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Be the only writer of a folder, which is made for the purpose. The holder may lock again."""
+    from filelock import FileLock, Timeout
+
     nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
     if not nearest.is_dir():
-        raise InputError(f"{nearest} is a file. Give -o a folder.")
+        raise InputError(f"{nearest} is a file. Write to a folder.")
     if not os.access(nearest, os.W_OK):
-        raise InputError(f"{nearest} is read-only. Give -o a folder that you can write to.")
+        raise InputError(f"{nearest} is read-only. Choose a folder that you can write to.")
+    existed = folder.exists()
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder.resolve() / _LOCK, blocking=False, is_singleton=True)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise InputError(
+            f"Another viatrace is writing to {folder}. Wait for it, or write to another folder."
+        ) from None
+    try:
+        yield
+    finally:
+        if lock.lock_counter == 1:
+            with suppress(OSError):
+                (folder / _LOCK).unlink()
+                if not existed:
+                    folder.rmdir()  # unless something was written
+        lock.release()
+
+
+def check_output(folder: Path) -> None:
+    """Refuse, before any work, a folder whose result cannot be replaced."""
     _finish(folder)
     summary = _our_summary(folder)
     if summary is None:
@@ -106,17 +131,20 @@ def check_output(folder: Path) -> None:
 
 
 def _in_the_way(path: Path, why: str) -> InputError:
-    return InputError(f"{path} {why}, and would be replaced. Move it, or give -o another folder.")
+    return InputError(f"{path} {why}, and would be replaced. Move it, or write to another folder.")
 
 
 @contextmanager
-def replacing(folder: Path, inputs: Sequence[Path]) -> Iterator[Path]:
-    """Yield an empty folder, whose files then replace the result in `folder` all at once."""
+def replacing(folder: Path, inputs: Sequence[Path], later: set[str]) -> Iterator[Path]:
+    """Yield an empty folder, whose files then replace the result in `folder` all at once.
+
+    The caller holds the lock, and will add the files named in `later`.
+    """
     check_output(folder)
     with _committing(folder) as staging:
         with disk_errors():
             yield staging
-        _check_nothing_is_lost(folder, _files(staging), inputs)
+        _check_nothing_is_lost(folder, _files(staging) | later, inputs)
 
 
 def add_file(folder: Path, name: str, content: bytes) -> None:
@@ -131,7 +159,7 @@ def add_file(folder: Path, name: str, content: bytes) -> None:
         owners.append(owners[-1].parent)
     if not all(os.access(owner, os.W_OK) for owner in owners):
         raise InputError(f"{folder} is read-only. Copy it to a place that you can write to.")
-    with _committing(owners[-1]) as staging:
+    with locked(owners[-1]), _committing(owners[-1]) as staging:
         places = [staging / owner.relative_to(owners[-1]) for owner in owners]
         places[0].mkdir(parents=True, exist_ok=True)
         (places[0] / name).write_bytes(content)
@@ -156,9 +184,8 @@ def _committing(folder: Path) -> Iterator[Path]:
     """Yield an empty folder. What it then holds, with its summary, moves into `folder`."""
     for abandoned in folder.glob(f"{_STAGING}*"):
         shutil.rmtree(abandoned, ignore_errors=True)
-    # A name of its own, so that two runs into one folder can never commit a mixture.
-    staging = folder / f"{_STAGING}-{uuid.uuid4().hex[:8]}"
-    staging.mkdir(parents=True)
+    staging = folder / _STAGING
+    staging.mkdir()
     try:
         yield staging
         for path in _files_under(staging):  # on the disk before the old ones go, if power fails
@@ -189,7 +216,7 @@ def _check_nothing_is_lost(folder: Path, new: set[str], inputs: Sequence[Path]) 
     for name in sorted(new | old):
         path = folder / name
         if path.resolve() in protected:
-            raise InputError(f"{path} is an input, and would be replaced. Give -o another folder.")
+            raise InputError(f"{path} is an input, and would be replaced. Write to another folder.")
         if path.is_dir() or (name not in old and os.path.lexists(path)):
             raise _in_the_way(path, "was not written by viatrace")
         for parent in (folder / parent for parent in Path(name).parents[:-1]):

@@ -3,7 +3,7 @@
 import json
 import warnings
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, get_args
 
 import polars as pl
 
@@ -11,7 +11,8 @@ from viatrace.io.results import flat_types
 from viatrace.io.tables.geometry import to_wkb
 from viatrace.io.tables.values import guard_formulas, unguard_formulas
 
-FORMATS = ("parquet", "csv", "gpkg")
+Format = Literal["parquet", "csv", "gpkg"]
+FORMATS = get_args(Format)
 
 # With no "crs" key, GeoParquet means longitude and latitude in WGS 84.
 _GEOPARQUET = {

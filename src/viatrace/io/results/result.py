@@ -1,72 +1,90 @@
 """What every step returns: a summary and named tables, in memory or on disk."""
 
-import shutil
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from html import escape
 from pathlib import Path
-from typing import Any, Self, overload
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import polars as pl
 
-from viatrace.errors import require_choice
-from viatrace.io.results.folders import (
-    FORMAT_VERSION,
-    check_file,
-    checksums,
-    read_summary,
-    replacing,
-    write_summary,
-)
-from viatrace.io.results.formats import FORMATS, scan_table, write_table
-from viatrace.io.tables.parts import unreadable
+from viatrace.errors import InputError, require_choice
+from viatrace.io.results import folders
+from viatrace.io.results.findings import Finding
+from viatrace.io.results.formats import FORMATS, Format, write_table
 from viatrace.version import __version__
 
 REPORT = "report.html"
-_DATA_FILES = (".json", ".npy", ".npz", ".safetensors")  # what a result is made of, besides tables
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Result:
-    """A summary and tables. `result.routes` is a Polars frame; `scan` reads one lazily.
+    """A summary, tables and parts. Tables are Polars frames, and like parts are attributes.
 
-    The summary holds JSON values, with at least `kind`, `inputs` (name to list of files),
-    `settings`, `tally` and `findings` (plain sentences). A part, such as a model, is a result in
-    a subfolder of its own.
+    The summary holds JSON values: `kind`, `inputs`, `settings`, `tally`, `findings` and the step's
+    own figures. A part, such as a model, is a result in a subfolder of its own.
     """
+
+    kind: ClassVar[str] = "result"
 
     summary: Mapping[str, Any]
     tables: Mapping[str, pl.DataFrame | pl.LazyFrame]
     parts: Mapping[str, "Result"] = field(default_factory=dict)
-    keep: Any = None
+    keep: object = None
     """Whatever must live as long as the lazy tables do, such as their scratch folder."""
     page: Callable[["Result"], str] | None = None
     """Makes the report that is saved with the tables."""
+    files: Mapping[str, bytes] = field(default_factory=dict)
+    """What is neither summary nor table, such as a network's weights."""
+    folder: Path | None = None
+    """Where it was loaded from."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "summary", {"kind": self.kind, **self.summary})
+
+    @property
+    def findings(self) -> list[Finding]:
+        """The sentences of the summary as records, each with its code, role and figures."""
+        return [Finding(**record) for record in self.summary.get("finding_records", ())]
 
     def scan(self, name: str) -> pl.LazyFrame:
-        """A table, without reading it into memory."""
+        """A table, without reading it into memory.
+
+        Args:
+            name: One of `tables`.
+        """
         return self.tables[name].lazy()
 
-    def save(self, folder: str | Path, *, format: str = "parquet") -> Path:
-        """Write a result folder. An earlier result there stays whole until this one is."""
-        require_choice("--format", format, FORMATS)
-        folder = Path(folder).expanduser()
-        with replacing(folder, self.input_files()) as staging:
-            self.write(staging, format)
+    def save(self, folder: str | Path, *, format: Format = "parquet") -> Path:
+        """Write a result folder. An earlier result there stays whole until this one is.
+
+        Args:
+            folder: It is made if need be, and may hold files of your own.
+            format: Of the tables: parquet, csv or gpkg.
+        """
+        require_choice("format", format, FORMATS)
+        folder, pages = Path(folder).expanduser(), dict(self._pages(Path()))
+        inputs = [Path(file) for files in self.summary.get("inputs", {}).values() for file in files]
+        with folders.locked(folder):
+            later = {(place / REPORT).as_posix() for place in pages}
+            with folders.replacing(folder, inputs, later) as staging:
+                self.write(staging, format)
+            # The tables are safe before a report is begun, whatever becomes of it.
+            for place, page in pages.items():
+                folders.add_file(folder / place, REPORT, page().encode())
         return folder
 
-    def write(self, folder: Path, format: str) -> None:
-        """Fill an empty folder. A subclass that has other files writes them, then calls this."""
-        if isinstance(self.tables, _SavedTables):
-            self.tables.copy_data_files(folder)
+    def write(self, folder: Path, format: Format) -> None:
+        """Fill an empty folder."""
+        for name, content in self.files.items():
+            (folder / name).write_bytes(content)
         for name, part in self.parts.items():
             (folder / name).mkdir()
             part.write(folder / name, format)
         tables = {name: write_table(self.scan(name), folder / name, format) for name in self.tables}
-        if self.page:
-            (folder / REPORT).write_bytes(self.page(self).encode())
-        files = checksums(folder)
+        files = folders.checksums(folder)
         summary = {
-            "format_version": FORMAT_VERSION,
+            "format_version": folders.FORMAT_VERSION,
             "viatrace": __version__,
             **self.summary,
             "tables": tables,
@@ -74,85 +92,57 @@ class Result:
             "files": list(files),
             "checksums": files,
         }
-        write_summary(folder, _plain(summary))
+        folders.write_summary(folder, _plain(summary))
 
     @classmethod
     def load(cls, folder: str | Path) -> Self:
-        """Open a result folder of any format. Its tables are read when they are used."""
-        folder = Path(folder).expanduser()
-        summary = read_summary(folder)
-        for name in _data_files(summary):
-            check_file(folder, name, summary)
-        parts = {name: Result.load(folder / name) for name in summary["parts"]}
-        return cls(summary, _SavedTables(folder, summary), parts)
+        """As `viatrace.load`, but it refuses a folder of another kind than this class.
 
-    def input_files(self) -> list[Path]:
-        """The files that this result was made from, which saving must not replace."""
-        return [Path(file) for files in self.summary.get("inputs", {}).values() for file in files]
+        Args:
+            folder: A folder that a command or `save` wrote.
+        """
+        from viatrace.io.results.stored import load
+
+        result = load(folder)
+        if not isinstance(result, cls):
+            raise InputError(f"{folder} holds a {result.summary['kind']}, not a {cls.kind}.")
+        return result
+
+    def _pages(self, place: Path) -> Iterator[tuple[Path, Callable[[], str]]]:
+        for name, part in self.parts.items():
+            yield from part._pages(place / name)
+        if page := self.page:
+            yield place, lambda: page(self)
+
+    if not TYPE_CHECKING:  # each kind declares its own, and a misspelt one should not pass
+
+        def __getattr__(self, name: str) -> "pl.DataFrame | Result":
+            own = vars(self)
+            if name in own.get("tables", ()):
+                found = self.tables[name]
+                own[name] = found.collect() if isinstance(found, pl.LazyFrame) else found
+                return own[name]
+            if name in own.get("parts", ()):
+                return self.parts[name]
+            held = ", ".join([*own.get("tables", ()), *own.get("parts", ())])
+            raise AttributeError(f"This result has no {name}. It has: {held}.")
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *self.tables, *self.parts]
 
     def __repr__(self) -> str:
         findings = "".join(f"\n  {line}" for line in self.summary.get("findings", ()))
         return f"{type(self).__name__}({', '.join([*self.tables, *self.parts])}){findings}"
 
-
-def _data_files(summary: Mapping[str, Any]) -> list[str]:
-    return [name for name in summary["files"] if name.endswith(_DATA_FILES) and "/" not in name]
-
-
-class _SavedTables(Mapping[str, pl.LazyFrame]):
-    """The tables of a folder. Each is checked when first asked for, so one loss spares the rest."""
-
-    def __init__(self, folder: Path, summary: dict[str, Any]) -> None:
-        self._folder, self._summary = folder.resolve(), summary
-        self._opened: dict[str, pl.LazyFrame] = {}
-
-    def copy_data_files(self, folder: Path) -> None:
-        """Carry over the files that are not tables, such as a network's weights."""
-        for name in _data_files(self._summary):
-            if not (folder / name).exists():
-                shutil.copyfile(self._folder / name, folder / name)
-
-    def __getitem__(self, name: str) -> pl.LazyFrame:
-        if name not in self._opened:
-            entry = self._summary["tables"][name]
-            check_file(self._folder, entry["file"], self._summary)
-            try:
-                self._opened[name] = scan_table(self._folder, entry)
-                self._opened[name].collect_schema()
-            except (pl.exceptions.PolarsError, RuntimeError, KeyError, TypeError) as error:
-                raise unreadable(str(self._folder / entry["file"]), error) from error
-        return self._opened[name]
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._summary["tables"]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._summary["tables"])
-
-    def __len__(self) -> int:
-        return len(self._summary["tables"])
-
-
-class table:
-    """Declares a table of a `Result` subclass, read into memory on first use."""
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        self.name = name
-
-    @overload
-    def __get__(self, result: None, owner: type) -> Self: ...
-    @overload
-    def __get__(self, result: Result, owner: type) -> pl.DataFrame: ...
-    def __get__(self, result: Result | None, owner: type) -> Self | pl.DataFrame:
-        if result is None:
-            return self
-        if self.name not in result.tables:
-            raise AttributeError(f"This result has no {self.name} table.")
-        found = result.tables[self.name]
-        frame = vars(result)[self.name] = (
-            found.collect() if isinstance(found, pl.LazyFrame) else found
-        )
-        return frame
+    def _repr_html_(self) -> str:
+        # MathJax would otherwise typeset a name with two dollar signs in it.
+        html = f'<div class="tex2jax_ignore mathjax_ignore"><b>{type(self).__name__}</b><ul>'
+        html += "".join(f"<li>{escape(line)}</li>" for line in self.summary.get("findings", ()))
+        html += "</ul>"
+        for title, names in (("Tables", self.tables), ("Parts", self.parts)):
+            listed = " ".join(f"<code>.{escape(name)}</code>" for name in names)
+            html += f"<p>{title}: {listed}</p>" * bool(names)
+        return f"{html}</div>"
 
 
 def _plain(value: Any) -> Any:

@@ -7,11 +7,10 @@ from pathlib import Path
 
 import polars as pl
 
-from viatrace.errors import InputError
+from viatrace.errors import InputError, option
 from viatrace.io.tables import geometry, spellings, values
 from viatrace.io.tables.columns import (
     Vocabulary,
-    check_choices,
     check_columns,
     match_columns,
     missing_columns,
@@ -93,7 +92,6 @@ def pick_schema(source: Source, schemas: Sequence[Schema], settings: Settings) -
 
 
 def _parts(source: Source, schemas: Sequence[Schema], settings: Settings) -> Iterator[Part]:
-    check_choices(settings.columns)
     if not is_path(source):
         yield frame_part(source, f"the {schemas[0].name} frame")
         return
@@ -230,12 +228,13 @@ class _Reader:
         elif column.kind in _EXAMPLES:
             given = values.is_given(cells)
             if column.name not in self.readable or given.sum() >= MIN_VALUES_TO_REFUSE:
-                leave = "" if column.required else f", or leave it out with --column {column.name}="
+                name, omit = (option("columns", {column.name: to}) for to in ("THEIRS", ""))
+                leave = "" if column.required else f", or leave it out with {omit}"
                 values.refuse(
                     cells,
                     given,
                     f"is not {_EXAMPLES[column.kind]}, and nor is any value below it. "
-                    f"Name the right column with --column {column.name}=THEIRS{leave}.",
+                    f"Name the right column with {name}{leave}.",
                 )
 
     def _cells(self, kind: str) -> Iterator[list[pl.Series]]:

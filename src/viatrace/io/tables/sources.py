@@ -4,7 +4,7 @@ import glob
 import os
 import zipfile
 from pathlib import Path
-from typing import Any, TypeAlias, TypeGuard
+from typing import Protocol, TypeAlias, TypeGuard
 
 import polars as pl
 
@@ -14,8 +14,16 @@ from viatrace.io.tables import parts
 from viatrace.io.tables.columns import Vocabulary
 from viatrace.io.tables.text import File, TextPart
 
-# `Any` stands for pandas and GeoPandas frames, which need not be installed.
-Source: TypeAlias = str | os.PathLike[str] | zipfile.Path | pl.DataFrame | pl.LazyFrame | Any
+
+class DataFrameLike(Protocol):
+    """A pandas or GeoPandas frame, which need not be installed."""
+
+    def reset_index(self) -> object: ...
+
+
+Source: TypeAlias = (
+    str | os.PathLike[str] | zipfile.Path | pl.DataFrame | pl.LazyFrame | DataFrameLike
+)
 
 MAX_ARCHIVE_BYTES = 20 << 30  # unpacked; a country's whole GTFS feed is a few GB
 COMPRESSED = (".gz", ".bz2", ".xz")
@@ -34,7 +42,7 @@ def suffix(file: File) -> str:
     return (name.with_suffix("") if name.suffix in COMPRESSED else name).suffix
 
 
-def is_path(source: Source) -> TypeGuard[str | os.PathLike[str] | zipfile.Path]:
+def is_path(source: object) -> TypeGuard[str | os.PathLike[str] | zipfile.Path]:
     """Whether the source names files, rather than being a frame."""
     return isinstance(source, str | os.PathLike | zipfile.Path)
 
@@ -75,7 +83,7 @@ def list_files(source: str | os.PathLike[str] | zipfile.Path) -> list[File]:
     return files
 
 
-def files_on_disk(source: Source) -> tuple[str, ...]:
+def files_on_disk(source: object) -> tuple[str, ...]:
     """The files that hold an input: none for a frame, and the archive for its members."""
     files = list_files(source) if is_path(source) else []
     names = (file.root.filename if isinstance(file, zipfile.Path) else file for file in files)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import polars as pl
 
+from viatrace.errors import option
 from viatrace.io.tables.values import refuse
 
 CLOCK = pl.Datetime("us")
@@ -82,7 +83,7 @@ def from_spellings(text: pl.Series, input_order: Callable[[], str | None]) -> pl
                 text,
                 fields.select(~pl.col("year_first") & (a != b) & (a <= 12) & (b <= 12)).to_series(),
                 "could be day first or month first, and no date in the input settles it. "
-                "Say which with --date-order dmy or --date-order mdy.",
+                f"Say which with {option('date_order', 'dmy')} or {option('date_order', 'mdy')}.",
             )
         elif order != "ymd":
             month, day = (b, a) if order == "dmy" else (a, b)
@@ -90,7 +91,8 @@ def from_spellings(text: pl.Series, input_order: Callable[[], str | None]) -> pl
             refuse(
                 text,
                 fields.select(swapped).to_series(),
-                f"does not fit the date order {order}, which other dates or --date-order give. "
+                f"does not fit the date order {order}, which other dates or "
+                f"{option('date_order')} give. "
                 "Write all dates in one order.",
             )
     year_first = pl.col("year_first") | (order == "ymd")

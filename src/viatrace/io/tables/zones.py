@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import polars as pl
 
+from viatrace.errors import option
 from viatrace.io.tables.columns import is_service_date
 from viatrace.io.tables.spellings import SECOND
 from viatrace.io.tables.times import UNDATED_BEFORE, read_clocks
@@ -65,7 +66,8 @@ class TimeReader:
             raise ValueFault(
                 0,
                 f'has no date, and the days in the date column, such as "{days[0]}", are not '
-                "dates. Write them as 2025-03-18, or take all as one day with --column date=.",
+                f"dates. Write them as 2025-03-18, or take all as one day with "
+                f"{option('columns', {'date': ''})}.",
             )
         return clocks
 
@@ -78,7 +80,8 @@ class TimeReader:
         refuse(
             cells,
             read & (tied == (self._shown_in is None)),
-            "mixes local times with times tied to UTC. Name the local zone with --timezone.",
+            f"mixes local times with times tied to UTC. Name the local zone with "
+            f"{option('timezone')}.",
         )
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from viatrace.arrays import Floats, Ints
+from viatrace.io.results.findings import Finding
 from viatrace.rail.inference.problem import Problem
 from viatrace.rail.taps.blocks import Taps
 from viatrace.rail.timetable.route_search import MAX_LEGS
@@ -79,7 +80,7 @@ class FittedMethod:
     gate_s: Floats | None = None
     """By station: what is added to its taps' times."""
     summary: dict[str, Any] = field(default_factory=dict)
-    findings: list[str] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
 
 
 Method = Callable[[Problem], FittedMethod]

@@ -1,56 +1,70 @@
 """Methods side by side, against known itineraries."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import date
-from typing import Any, Unpack
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from viatrace.errors import require_choice
-from viatrace.io.results import Result, table
+from viatrace.io.results import Inference, MethodComparison
+from viatrace.io.results.findings import Finding, headline
+from viatrace.io.results.summary import Account
 from viatrace.io.tables import Source
+from viatrace.rail.columns import rail_settings
 from viatrace.rail.inference import metrics
-from viatrace.rail.inference.infer import METHODS, Inference, solve
+from viatrace.rail.inference.infer import METHODS, MethodName, solve
 from viatrace.rail.inference.itineraries import EVENTS
 from viatrace.rail.inference.problem import prepare
 from viatrace.rail.inference.truth import NO_TRAIN, NOT_FEASIBLE, Truth, read_truth
 from viatrace.rail.times import seconds
 from viatrace.rail.timetable.layout import PLATFORM
-from viatrace.settings import Options, Settings
+from viatrace.settings import DaskClient, DateOrder, documented
 
 # Residuals are kept as these quantiles, which is all that a Q-Q plot needs.
 RESIDUAL_QUANTILES = (np.arange(200) + 0.5) / 200
 
 
-class MethodComparison(Result):
-    """Each method's scores. docs/rail.md lists the columns."""
-
-    scores = table()
-    confusion = table()
-    residuals = table()
-    calibration = table()
-
-
+@documented
 def compare(
     taps: Source,
     trains: Source,
     truth: Source,
     *,
-    methods: str | Sequence[str] = tuple(METHODS),
+    methods: MethodName | Sequence[MethodName] = (),
     stations: Source | None = None,
     date: date | str | None = None,
-    **options: Unpack[Options],
+    columns: Mapping[str, str] | None = None,
+    encoding: str | None = None,
+    timezone: str | None = None,
+    date_order: DateOrder | None = None,
+    crs: str | None = None,
+    seed: int = 0,
+    workers: int | None = None,
+    scheduler: str | DaskClient | None = None,
+    workdir: str | Path | None = None,
 ) -> MethodComparison:
-    """Fit each method to all the taps, and score it on the journeys whose legs are in `truth`."""
-    methods = [methods] if isinstance(methods, str) else methods or list(METHODS)
-    for method in methods:
-        require_choice("--method", method, METHODS)
-    problem = prepare(taps, trains, Settings(**options), stations=stations, day=date)
+    """Fit each method to all the taps, and score it on the journeys whose trains are known.
+
+    Args:
+        taps: One row per journey or per tap, or TIDES.
+        trains: A table of calls, GTFS, or TIDES.
+        truth: The legs that riders really rode.
+        methods: Any of network, aema, ema, aem, ltrm, ptam and mptam; all by default.
+        stations: A table of stations' aliases, coordinates and walks.
+        date: The day of taps that have no date.
+    """
+    settings = rail_settings(locals())
+    names: Sequence[str] = [methods] if isinstance(methods, str) else methods or list(METHODS)
+    for method in names:
+        require_choice("methods", method, METHODS)
+    problem = prepare(taps, trains, settings, stations=stations, day=date)
     known = read_truth(truth, problem)
     parts: dict[str, list[pl.DataFrame]] = {}
-    for method in dict.fromkeys(methods):
+    for method in dict.fromkeys(names):
         began = time.perf_counter()
         result = solve(problem, method)
         taken_s = time.perf_counter() - began
@@ -63,33 +77,26 @@ def compare(
     found = {name: pl.concat(frames, how="diagonal_relaxed") for name, frames in parts.items()}
     count, direct = known.legs["journey_id"].n_unique(), known.legs["direct"].sum()
     rows = sum(result.summary["tally"]["journeys"].values())
-    summary = {
-        "kind": "rail-comparison",
-        "inputs": {**problem.inputs, "truth": known.files},
-        "settings": {"methods": found["scores"]["method"].to_list(), **problem.recorded},
-        "tally": {
-            "taps": problem.days.single_taps or {"scored": count, "without_truth": rows - count},
-            "trains": problem.timetable.summary["tally"],
-            "truth": known.tally,
-        },
-        "findings": [
-            f"{count:,} journeys have known trains, of which {direct:,} are direct.",
-            *map(
-                _describe,
-                found["scores"]
-                .sort("whole_right", descending=True, maintain_order=True)
-                .iter_rows(named=True),
-            ),
+    taps_tally = problem.days.single_taps or {"scored": count, "without_truth": rows - count}
+    tally = {"taps": taps_tally, "trains": problem.timetable.summary["tally"], "truth": known.tally}
+    ranked = found["scores"].sort("whole_right", descending=True, maintain_order=True)
+    text = "{journeys:,} journeys have known trains, of which {direct:,} are direct."
+    summary = Account({**problem.inputs, "truth": known.files}, tally).summary(
+        {"methods": found["scores"]["method"].to_list(), **problem.recorded},
+        [
+            headline("known", text, journeys=count, direct=direct),
+            *map(_describe, ranked.to_dicts()),
         ],
-    }
+    )
     return MethodComparison(summary, found)
 
 
-def _describe(scores: dict[str, Any]) -> str:
-    line = f"{scores['method']}: {scores['whole_right']:.1%} of whole itineraries right"
-    if scores.get("kappa") is None:
-        return f"{line}."
-    return f"{line}, and {scores['direct_right']:.1%} of direct journeys (κ {scores['kappa']:.3f})."
+def _describe(scores: dict[str, Any]) -> Finding:
+    text = "{method}: {whole_right:.1%} of whole itineraries right"
+    if scores.get("kappa") is not None:
+        text += ", and {direct_right:.1%} of direct journeys (kappa {kappa:.3f})"
+    told = {key: scores.get(key) for key in ("method", "whole_right", "direct_right", "kappa")}
+    return headline("scores", f"{text}.", **told)
 
 
 def _score(truth: Truth, result: Inference) -> dict[str, pl.DataFrame]:

@@ -1,10 +1,13 @@
 """What a run found, and how far to trust it, in figures and in sentences."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import polars as pl
 
-from viatrace.io.results.tally import describe_tally
+from viatrace.errors import option
+from viatrace.io.results.findings import Finding, Private, caveat, headline, note
+from viatrace.io.results.summary import describe_tally
 from viatrace.io.tables.zones import SERVICE_DAY_START_S
 from viatrace.rail.inference.problem import Problem
 from viatrace.rail.names import describe_unknown, describe_variants
@@ -46,86 +49,100 @@ def measure(journeys: pl.LazyFrame, loads: pl.DataFrame, platforms: pl.DataFrame
 
 def headlines(
     problem: Problem, figures: dict[str, Any], tally: dict[str, int], tables: dict[str, Any]
-) -> list[str]:
+) -> Iterator[Finding]:
     count, assigned = figures["journeys"], figures["assigned"]
     others = describe_tally(tally, besides="assigned")
-    lines = [
-        f"{assigned:,} of {count:,} journeys ({assigned / count:.1%}) were assigned to trains"
-        + (f"; the rest: {others}." if others else ".")
-    ]
+    text = "{assigned:,} of {journeys:,} journeys ({share:.1%}) were assigned to trains"
+    text += f"; the rest: {others}." if others else "."
+    yield headline("assigned", text, assigned=assigned, journeys=count, share=assigned / count)
     if "needs_transfer" in tally:
-        lines.append("This method explains direct journeys only; --method network explains all.")
-    if figures["confident_share"] is not None:
-        lines.append(
-            f"{figures['confident_share']:.0%} of those have an itinerary more than "
-            f"{CONFIDENT:.0%} likely, and {figures['transfer_share']:.0%} change trains."
+        whole = option("method", "network")
+        yield caveat(
+            "direct_only", f"This method explains direct journeys only; {whole} explains all."
         )
+    if (confident := figures["confident_share"]) is not None:
+        text = (
+            "{confident:.0%} of those have an itinerary more than {likely:.0%} likely, and "
+            "{changing:.0%} change trains."
+        )
+        changing = figures["transfer_share"]
+        yield headline("confidence", text, confident=confident, likely=CONFIDENT, changing=changing)
     if figures["without_train"]:
-        lines.append(
-            f"{figures['without_train']:,} journeys use trains known only by their headway: they "
-            "have a route, but no train or probability, and their loads are on nominal trains."
+        text = (
+            "{journeys:,} journeys use trains known only by their headway: they have a route, but "
+            "no train or probability, and their loads are on nominal trains."
         )
+        yield caveat("headways_only", text, journeys=figures["without_train"])
     if figures["riders"] and tables["platforms"].height:
-        lines += _crowding(problem, figures, tables["loads"], tables["platforms"])
-    return lines
+        yield from _crowding(problem, figures, tables["loads"], tables["platforms"])
 
 
 def _crowding(
     problem: Problem, figures: dict[str, Any], loads: pl.DataFrame, platforms: pl.DataFrame
-) -> list[str]:
+) -> Iterator[Finding]:
     name = _station_names(problem)
     clock = "%Y-%m-%d %H:%M" if problem.dated and _several_days(platforms["period"]) else "%H:%M"
     train = loads.row(loads["load"].arg_max() or 0, named=True)
-    factor = f" ({train['load_factor']:.0%} of capacity)" if train.get("load_factor") else ""
-    lines = [
-        f"The fullest train, on line {train['line']}, left {name[train['station']]} at "
-        f"{train['departure']:{clock}} with {train['load']:,.0f} riders{factor}."
-    ]
+    text = "The fullest train, on line {line}, left {station} at {time} with {load:,.0f} riders"
+    text += " ({load_factor:.0%} of capacity)." if train.get("load_factor") else "."
+    told = {key: train.get(key) for key in ("line", "load", "load_factor")}
+    time = f"{train['departure']:{clock}}"
+    yield headline("fullest_train", text, station=name[train["station"]], time=time, **told)
+
     worst = platforms.row(platforms["left_behind"].arg_max() or 0, named=True)
-    place = (
-        f", most at {name[worst['station']]} (line {worst['line']} towards "
-        f"{name[worst['towards']]}) in the quarter hour from {worst['period']:{clock}}"
-    )
-    lines.append(
-        f"{figures['left_behind_share']:.1%} of boardings came after being left behind by a train"
-        + (f"{place}." if worst["left_behind"] >= 1 else ".")
-    )
-    counted = f"Loads count the {figures['riders']:,.0f} riders of the assigned journeys"
-    share = figures["unassigned_share"]
-    left_out = "under 0.1%" if share < 0.001 else f"{share:.1%}"
-    lines.append(f"{counted}; {left_out} of riders are unassigned." if share else f"{counted}.")
-    if figures["sample"]:
-        lines.append(
-            "The taps are far too few for these trains, so they look like a sample. Scale the "
-            "loads with --expand, and treat the share left behind as rough."
+    text, told = "{share:.1%} of boardings came after being left behind by a train", {}
+    if worst["left_behind"] >= 1:
+        text += (
+            ", most at {station} (line {line} towards {towards}) in the quarter hour from {time}"
         )
-    return lines
+        told = {key: name[worst[key]] for key in ("station", "towards")}
+        told |= {"line": worst["line"], "time": f"{worst['period']:{clock}}"}
+    yield headline("left_behind", f"{text}.", share=figures["left_behind_share"], **told)
+
+    share = figures["unassigned_share"]
+    left_out = "under 0.1%" if share < 0.001 else "{unassigned:.1%}"
+    text = "Loads count the {riders:,.0f} riders of the assigned journeys"
+    text += f"; {left_out} of riders are unassigned." if share else "."
+    yield note("riders_counted", text, riders=figures["riders"], unassigned=share)
+    if figures["sample"]:
+        yield caveat(
+            "sample",
+            "The taps are far too few for these trains, so they look like a sample. Scale the "
+            f"loads with {option('expand')}, and treat the share left behind as rough.",
+        )
 
 
 def _several_days(times: pl.Series) -> bool:
     return times.dt.offset_by(f"-{SERVICE_DAY_START_S}s").dt.date().n_unique() > 1
 
 
-def cautions(problem: Problem, journeys: pl.LazyFrame, loads: pl.DataFrame) -> list[str]:
+def cautions(problem: Problem, journeys: pl.LazyFrame, loads: pl.DataFrame) -> Iterator[Finding]:
     """What was odd about the inputs."""
-    lines, names = list(problem.cautions), problem.journeys.names
+    yield from problem.cautions
+    names = problem.journeys.names
     if taps := problem.days.single_taps:
-        lines.append(
-            f"{taps.get('paired', 0):,} of {sum(taps.values()):,} taps were paired into journeys."
-        )
+        text = "{paired:,} of {taps:,} taps were paired into journeys."
+        yield note("paired", text, paired=taps.get("paired", 0), taps=sum(taps.values()))
+    yield from problem.days.findings
     if names.unknown:
-        lines.append(f"{describe_unknown(names)} Other names go under `alias` in --stations.")
+        which = Private(describe_unknown(names), "Some taps name no station of the timetable.")
+        text = "{which} Other names go under `alias` in " + f"{option('stations')}."
+        yield note("unknown_stations", text, which=which)
     if names.variants:
-        lines.append(describe_variants(names.variants))
-    steps_s = zip(("entry", "exit"), problem.journeys.steps_s, strict=True)
-    if cut := " and ".join(f"{end} times to {step_s} s" for end, step_s in steps_s if step_s):
-        lines.append(f"The gates cut {cut}.")
-    if listed := describe_tally(problem.timetable.summary["repairs"], besides="trips_run_through"):
-        lines.append(f"The train times were repaired: {listed}.")
+        yield describe_variants(names.variants)
+    steps_s = dict(zip(("entry", "exit"), problem.journeys.steps_s, strict=True))
+    if cut := " and ".join(f"{end} times to {step} s" for end, step in steps_s.items() if step):
+        yield note("tap_steps", f"The gates cut {cut}.", **steps_s)
+    repairs = problem.timetable.summary["repairs"]
+    if listed := describe_tally(repairs, besides="trips_run_through"):
+        yield note("repaired", f"The train times were repaired: {listed}.", **repairs)
     if repeats := _repeated_ids(journeys):
-        lines.append(
-            f"{repeats:,} journeys have the journey_id of another, so their legs cannot be told "
-            "apart by it. Give each its own, or use row numbers with --column journey_id=."
+        text = (
+            "{journeys:,} journeys have the journey_id of another, so their legs cannot be told "
+            "apart by it. Give each its own, or use row numbers with {fix}."
+        )
+        yield note(
+            "repeated_ids", text, journeys=repeats, fix=option("columns", {"journey_id": ""})
         )
     hours = loads["departure"].dt.truncate("1h").unique().implode()
     failed = pl.col("status").is_in(_FITS_NOTHING)
@@ -135,17 +152,19 @@ def cautions(problem: Problem, journeys: pl.LazyFrame, loads: pl.DataFrame) -> l
     span = journeys.filter(unserved).select(pl.len(), first=entry.min(), last=entry.max())
     count, first, last = span.collect(engine="streaming").row(0)
     if count:
-        lines.append(
-            f"{count:,} journeys begin in hours when no train runs, from {first:{clock}} to "
-            f"{last:{clock}}. Give the train times of those hours."
+        text = (
+            "{journeys:,} journeys begin in hours when no train runs, from {first} to {last}. "
+            "Give the train times of those hours."
         )
+        first, last = f"{first:{clock}}", f"{last:{clock}}"
+        yield caveat("hours_without_trains", text, journeys=count, first=first, last=last)
     if suspects := _suspect_stations(journeys.filter(~unserved)):
-        name = _station_names(problem)
-        lines.append(
-            f"Many journeys fit no train at {', '.join(name[s] for s in suspects[:5])}. Check the "
-            "gate clocks and the train times there."
+        text = (
+            "Many journeys fit no train at {stations}. Check the gate clocks and the train times "
+            "there."
         )
-    return lines
+        stations = ", ".join(map(_station_names(problem).__getitem__, suspects[:5]))
+        yield caveat("suspect_stations", text, stations=stations)
 
 
 def _station_names(problem: Problem) -> dict[str, str]:

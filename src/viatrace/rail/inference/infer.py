@@ -1,13 +1,17 @@
 """From taps and train times to itineraries, loads and riders left behind."""
 
+from collections.abc import Mapping
 from datetime import date
-from typing import Any, Unpack
+from pathlib import Path
+from typing import Any, Literal
 
 import polars as pl
 
-from viatrace.errors import InputError, require_choice
-from viatrace.io.results import Result, table
+from viatrace.errors import InputError, option, require_choice
+from viatrace.io.results import Inference
+from viatrace.io.results.summary import Account
 from viatrace.io.tables import Source
+from viatrace.rail.columns import rail_settings
 from viatrace.rail.inference import findings, tables
 from viatrace.rail.inference.assignment import Method
 from viatrace.rail.inference.direct.aema import fit_aem, fit_aema, fit_ema
@@ -16,8 +20,9 @@ from viatrace.rail.inference.itineraries import assign_all
 from viatrace.rail.inference.network.fit import fit_network
 from viatrace.rail.inference.problem import Problem, prepare
 from viatrace.rail.taps.actions import Actions, Values
-from viatrace.settings import Options, Settings
+from viatrace.settings import DaskClient, DateOrder, documented
 
+MethodName = Literal["network", "aema", "ema", "aem", "ltrm", "ptam", "mptam"]
 METHODS: dict[str, Method] = {
     "network": fit_network,
     "aema": fit_aema,
@@ -29,48 +34,49 @@ METHODS: dict[str, Method] = {
 }
 
 
-class Inference(Result):
-    """Each rider's trains, and what they add up to. docs/rail.md lists the columns."""
-
-    journeys = table()
-    legs = table()
-    loads = table()
-    platforms = table()
-    routes = table()
-    walks = table()
-    lines = table()
-    stations = table()
-    convergence = table()
-    egress = table()
-    taps = table()
-
-
+@documented
 def infer(
     taps: Source,
     trains: Source,
     *,
-    method: str = "network",
+    method: MethodName = "network",
     stations: Source | None = None,
     capacity: float | Source | None = None,
     expand: float = 1.0,
     date: date | str | None = None,
     entry: Values = (),
     exit: Values = (),
-    **options: Unpack[Options],
+    columns: Mapping[str, str] | None = None,
+    encoding: str | None = None,
+    timezone: str | None = None,
+    date_order: DateOrder | None = None,
+    crs: str | None = None,
+    seed: int = 0,
+    workers: int | None = None,
+    scheduler: str | DaskClient | None = None,
+    workdir: str | Path | None = None,
 ) -> Inference:
-    """Find every rider's trains, walks and waits, and the load on every train.
+    """Find every rider's trains, the load on every train, and who was left behind.
 
-    `stations` adds aliases, coordinates and walks between stations. `capacity` is riders per
-    train, or a table of them by train or line. `expand` multiplies every journey's weight. `date`
-    is the day of taps that have none. `entry` and `exit` are the actions of single taps.
+    Args:
+        taps: One row per journey or per tap, or TIDES.
+        trains: A table of calls, GTFS, or TIDES.
+        method: network; or for direct journeys only aema, ema, aem, ltrm, ptam or mptam.
+        stations: A table of stations' aliases, coordinates and walks.
+        capacity: Riders per train, or a table of them by train or line.
+        expand: Riders that each journey stands for, on top of its weight.
+        date: The day of taps that have no date.
+        entry: The actions that mean an entry in single taps, if not the usual words.
+        exit: The same for an exit.
     """
-    require_choice("--method", method, METHODS)
+    settings = rail_settings(locals())
+    require_choice("method", method, METHODS)
     if not 0 < expand < float("inf"):
-        raise InputError(f"--expand must be a number above 0, not {expand:g}.")
+        raise InputError(f"{option('expand')} must be a number above 0, not {expand:g}.")
     problem = prepare(
         taps,
         trains,
-        Settings(**options),
+        settings,
         stations=stations,
         capacity=capacity,
         day=date,
@@ -104,24 +110,18 @@ def solve(problem: Problem, method: str, expand: float = 1.0) -> Inference:
     tally = dict(counts.sort(-pl.col("len").cast(pl.Int64), "status").iter_rows())
     figures = findings.measure(journeys, found["loads"], found["platforms"])
     network = dict(timetable.summary)
-    summary = {
-        "kind": "rail",
-        "inputs": problem.inputs,
-        "settings": {"method": method, "expand": expand, **problem.recorded},
-        "tally": {
-            "taps": days.single_taps or tally,
-            "journeys": tally,
-            "trains": network.pop("tally"),
-        },
-        "figures": figures,
-        "estimated": {"tap_steps_s": problem.journeys.steps_s, **fitted.summary},
-        "timetable": {**network, "zone": timetable.zone, "dated": problem.dated},
-        "station_variants": problem.journeys.names.variants,
-        "unknown_stations": problem.journeys.names.unknown,
-        "findings": [
+    tallies = {"taps": days.single_taps or tally, "journeys": tally, "trains": network.pop("tally")}
+    summary = Account(problem.inputs, dict(tallies)).summary(
+        {"method": method, "expand": expand, **problem.recorded},
+        [
             *findings.headlines(problem, figures, tally, found),
             *fitted.findings,
             *findings.cautions(problem, journeys, found["loads"]),
         ],
-    }
+        figures=figures,
+        estimated={"tap_steps_s": problem.journeys.steps_s, **fitted.summary},
+        timetable={**network, "zone": timetable.zone, "dated": problem.dated},
+        station_variants=problem.journeys.names.variants,
+        unknown_stations=problem.journeys.names.unknown,
+    )
     return Inference(summary, found, keep=problem.scratch)

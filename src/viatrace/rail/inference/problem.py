@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from viatrace.errors import InputError
-from viatrace.io.results.tally import describe_tally
+from viatrace.errors import InputError, option
+from viatrace.io.results.findings import Finding
+from viatrace.io.results.summary import describe_tally
 from viatrace.io.scratch import Scratch
 from viatrace.io.tables import Source, files_on_disk
 from viatrace.io.tables.sources import is_path
@@ -37,7 +38,7 @@ class Problem:
     inputs: dict[str, Sequence[str]]
     recorded: dict[str, Any]
     """The settings, for a summary."""
-    cautions: Sequence[str]
+    cautions: Sequence[Finding]
     scratch: Scratch
     settings: Settings
 
@@ -67,7 +68,8 @@ def prepare(
 
     # Unix times say nothing of the local zone, so clock times in the taps must not be put in UTC.
     local = None if opened.zone == "UTC" and opened.logged else opened.zone
-    days = split_by_day(taps, scratch.path / "days", settings, local, actions)
+    known = {name: name for name in opened.places["station"]} | opened.aliases
+    days = split_by_day(taps, scratch.path / "days", settings, local, actions, known)
     shift, zone = _common_clock(days, opened, day, settings)
     timetable = opened.lay_out(_spans(days, shift, zone), zone)
     timetable = with_capacity(timetable, capacity, settings)
@@ -95,7 +97,8 @@ def _common_clock(
     times = pl.col("tap_in", "tap_out")
     if days.dated and day is not None:
         raise InputError(
-            f"{days.name}: its times have their own dates, and --date is for taps that have none. "
+            f"{days.name}: its times have their own dates, and "
+            f"{option('date')} is for taps that have none. "
             "Leave it out."
         )
     if not days.dated and day is None and not trains.days:
@@ -104,13 +107,14 @@ def _common_clock(
     if zones == {"UTC", None} and trains.logged and not settings.timezone:
         raise InputError(
             f"One of {days.name} and {trains.name} has local times, and the other Unix or UTC "
-            "times. Name the local zone with --timezone, such as --timezone Asia/Shanghai."
+            f"times. Name the local zone with {option('timezone', 'Asia/Shanghai')} or the like."
         )
     if not days.dated:
         if day is None and len(trains.days) > 1:
             raise InputError(
                 f"{days.name}: its times have no date, and {trains.name} covers "
-                f"{describe_days(trains.days)}. Name the day of the taps with --date YYYY-MM-DD."
+                f"{describe_days(trains.days)}. Name the day of the taps with "
+                f"{option('date', 'YYYY-MM-DD')}."
             )
         number = trains.days[0] if day is None else day_number(day)
         return times + day_origin(pl.lit(number), trains.zone), trains.zone

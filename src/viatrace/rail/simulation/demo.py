@@ -43,7 +43,11 @@ def demo_stations() -> pl.DataFrame:
 
 
 def demo_timetable(seed: int = 0) -> pl.DataFrame:
-    """One morning's train times as they were logged, on three lines and a ring."""
+    """One morning's train times as they were logged, on three lines and a ring.
+
+    Args:
+        seed: Of the trains' delays.
+    """
     rng = np.random.default_rng(seed)
     trips = []
     for line in LINES:

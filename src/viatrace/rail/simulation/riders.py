@@ -1,19 +1,19 @@
 """Who travels in a simulation: their stations, times, routes and walks."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 
 from viatrace.arrays import Floats, Ints, ranges, starts_of
-from viatrace.errors import InputError, require_choice
+from viatrace.errors import require_choice, require_within
 from viatrace.rail.operations.boarding import Legs
 from viatrace.rail.times import HOUR_S
 from viatrace.rail.timetable.arrays import Timetable
 from viatrace.rail.timetable.routes import TRANSFER, RouteSet
 
-WALK_SHAPES = ("lognormal", "gamma", "two-exits")
-QUEUES = ("orderly", "mingled")
+WalkShape = Literal["lognormal", "gamma", "two-exits"]
+Queue = Literal["orderly", "mingled"]
 # Each peak's hour, deviation in hours, and riders an hour relative to the middle of the day.
 PEAKS = ((8.1, 0.65, 4.0), (17.9, 0.9, 3.0))
 FIRST_HOUR, LAST_HOUR = 5.5, 23.0
@@ -37,14 +37,14 @@ class Behaviour:
     access_s: float = 80.0
     """The typical walk from gate to platform. A transfer is half as long again."""
     egress_s: float = 70.0
-    walks: str = "lognormal"
-    queue: str = "orderly"
+    walks: WalkShape = "lognormal"
+    queue: Queue = "orderly"
 
     def __post_init__(self) -> None:
-        require_choice("--walks", self.walks, WALK_SHAPES)
-        require_choice("--queue", self.queue, QUEUES)
-        if not (0 < self.access_s <= 900 and 0 < self.egress_s <= 900):
-            raise InputError("--access and --egress must be above 0 and at most 900 seconds.")
+        require_choice("walks", self.walks, get_args(WalkShape))
+        require_choice("queue", self.queue, get_args(Queue))
+        for name in ("access_s", "egress_s"):
+            require_within(name, getattr(self, name), 0.1, 900)
 
 
 class Town(NamedTuple):

@@ -1,22 +1,25 @@
 """Taps with known itineraries, on any timetable."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import date
 from pathlib import Path
-from typing import Unpack
 
 import numpy as np
 import polars as pl
 
 from viatrace.arrays import Floats, Ints, run_of
-from viatrace.errors import InputError
-from viatrace.io.results import Result, table
+from viatrace.errors import InputError, option, require_within
+from viatrace.io.results import RailSimulation
+from viatrace.io.results.findings import caveat, headline
+from viatrace.io.results.summary import Account
 from viatrace.io.scratch import Scratch
 from viatrace.io.tables import Source
 from viatrace.parallel import map_partitions
+from viatrace.rail.columns import rail_settings
 from viatrace.rail.operations.boarding import Trainloads, run_trains
 from viatrace.rail.simulation import riders as people
-from viatrace.rail.simulation.riders import Behaviour, Riders, Town
+from viatrace.rail.simulation.riders import Behaviour, Queue, Riders, Town, WalkShape
 from viatrace.rail.times import (
     DAY_S,
     HOUR_S,
@@ -32,7 +35,7 @@ from viatrace.rail.timetable.read import open_trains
 from viatrace.rail.timetable.routes import RouteSet, find_routes
 from viatrace.rail.timetable.source import Trains
 from viatrace.rail.timetable.stations import station_table
-from viatrace.settings import Options, Settings
+from viatrace.settings import DaskClient, DateOrder, documented
 
 MAX_DAILY_RIDERS, MAX_DAYS, MAX_STATIONS = 20_000_000, 366, 1_500
 # With no capacity given, trains hold this share of the most that would ride one.
@@ -41,16 +44,6 @@ CROWDED = 0.55
 DELAY_MEMORY = 0.97
 # Nobody enters this soon after the first train, or before the last; at most a third of the service.
 OPENING_S, CLOSING_S = 1_800, 5_400
-
-
-class RailSimulation(Result):
-    """Taps, the trains as they ran, their stations, and the truth: `legs` and `loads`."""
-
-    taps = table()
-    trains = table()
-    stations = table()
-    legs = table()
-    loads = table()
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +58,7 @@ class _World:
     folder: Path
 
 
+@documented
 def simulate(
     trains: Source,
     *,
@@ -77,25 +71,40 @@ def simulate(
     step_s: int = 1,
     access_s: float = Behaviour.access_s,
     egress_s: float = Behaviour.egress_s,
-    walks: str = Behaviour.walks,
-    queue: str = Behaviour.queue,
-    **options: Unpack[Options],
+    walks: WalkShape = Behaviour.walks,
+    queue: Queue = Behaviour.queue,
+    columns: Mapping[str, str] | None = None,
+    encoding: str | None = None,
+    timezone: str | None = None,
+    date_order: DateOrder | None = None,
+    crs: str | None = None,
+    seed: int = 0,
+    workers: int | None = None,
+    scheduler: str | DaskClient | None = None,
+    workdir: str | Path | None = None,
 ) -> RailSimulation:
-    """Send `riders` a day through a timetable, each with their own pace and choice of route.
+    """Make taps whose trains are known: riders with their own pace and choice of route.
 
-    Trains with no `capacity` are made small enough to leave riders behind at the peak. They stray
-    from their times by `delay_s`, and taps are cut to `step_s`. `access_s` and `egress_s` are the
-    typical walks, `walks` their shape, and `queue` the manner of boarding.
+    Args:
+        trains: A table of calls, GTFS, or TIDES.
+        riders: Journeys a day.
+        date: The first day.
+        days: How many.
+        stations: A table of stations' aliases, coordinates and walks.
+        capacity: Riders per train, or a table of them by train or line. Without one, trains are
+            small enough to leave riders behind at the peak.
+        delay_s: Seconds by which trains stray from their times.
+        step_s: Seconds to which taps are cut.
+        access_s: Typical seconds from gate to platform.
+        egress_s: Typical seconds from train to gate.
+        walks: The shape of walking times: lognormal, gamma or two-exits.
+        queue: The manner of boarding: orderly or mingled.
     """
-    settings, behaviour = Settings(**options), Behaviour(access_s, egress_s, walks, queue)
-    for option, value, low, high in (
-        ("--riders", riders, 1, MAX_DAILY_RIDERS),
-        ("--days", days, 1, MAX_DAYS),
-        ("--delay", delay_s, 0, 600),
-        ("--step", step_s, 1, 600),
-    ):
-        if not low <= value <= high:
-            raise InputError(f"{option} must be from {low} to {high:,}, not {value:,}.")
+    settings, behaviour = rail_settings(locals()), Behaviour(access_s, egress_s, walks, queue)
+    require_within("riders", riders, 1, MAX_DAILY_RIDERS)
+    require_within("days", days, 1, MAX_DAYS)
+    require_within("delay_s", delay_s, 0, 600)
+    require_within("step_s", step_s, 1, 600)
     riders, opened = int(riders), open_trains(trains, settings, stations)
     planned, hours = _lay_out(opened, date, days)
     planned = with_capacity(planned, capacity, settings)
@@ -126,29 +135,21 @@ def simulate(
     size, size_files = capacity_record(capacity)
     arrived = tables["taps"].lazy().select(pl.len()).collect().item()
     left = tables["legs"].lazy().select((pl.col("left_behind") > 0).mean()).collect().item() or 0
-    summary = {
-        "kind": "rail-simulation",
-        "inputs": {"trains": opened.files, **size_files},
-        "settings": {
-            "riders": riders,
-            "days": len(hours),
-            **size,
-            "delay_s": delay_s,
-            "step_s": step_s,
-            **vars(behaviour),
-            **settings.recorded(),
-        },
-        "tally": {
-            "trains": planned.summary["tally"],
-            "riders": {"arrived": arrived, "gave_up": riders * len(hours) - arrived},
-        },
-        "findings": [
-            f"{arrived:,} journeys on {planned.summary['trains']:,} trains; "
-            f"{left:.1%} of boardings came after being left behind.",
-            *[f"Trains run on only {len(hours)} of the {days} days."] * (len(hours) < days),
-            *opened.cautions,
-        ],
-    }
+    text = (
+        "{journeys:,} journeys on {trains:,} trains; {left:.1%} of boardings came after being "
+        "left behind."
+    )
+    findings = [
+        headline("simulated", text, journeys=arrived, trains=planned.summary["trains"], left=left)
+    ]
+    if len(hours) < days:
+        text = "Trains run on only {served} of the {days} days."
+        findings.append(caveat("days_without_trains", text, served=len(hours), days=days))
+    outcomes = {"arrived": arrived, "gave_up": riders * len(hours) - arrived}
+    tally = {"trains": planned.summary["tally"], "riders": outcomes}
+    account = Account({"trains": opened.files, **size_files}, tally, list(opened.cautions))
+    own = {"riders": riders, "days": len(hours), "delay_s": delay_s, "step_s": step_s}
+    summary = account.summary(settings.recorded(**own, **size, **vars(behaviour)), findings)
     return RailSimulation(summary, tables, keep=scratch)
 
 
@@ -186,7 +187,8 @@ def _lay_out(
             hours.append(np.append(midnight_s, inside if np.ptp(inside) else [first_s, last_s]))
     if not hours:
         raise InputError(
-            f"{trains.name}: no train runs on {describe_days(days)}. Choose a day with --date."
+            f"{trains.name}: no train runs on {describe_days(days)}. "
+            f"Choose a day with {option('date')}."
         )
     return timetable, hours
 

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple, Self
 
-from viatrace.errors import InputError
+from viatrace.errors import InputError, option
 
 Values = str | int | Sequence[str | int]
 
@@ -50,5 +50,5 @@ class Actions(NamedTuple):
             raise InputError(
                 f"{name}: no value of the action column is known to mean an "
                 f"{' or an '.join(missing)}. It holds {values or 'nothing'}. Name yours with "
-                "--entry VALUE and --exit VALUE."
+                f"{option('entry', 'VALUE')} and {option('exit', 'VALUE')}."
             )

@@ -10,8 +10,8 @@ import numpy as np
 import polars as pl
 
 from viatrace.arrays import Floats, Ints
-from viatrace.errors import InputError
-from viatrace.io.results.tally import describe_tally
+from viatrace.errors import InputError, option
+from viatrace.io.results.summary import describe_tally
 from viatrace.io.scratch import whole
 from viatrace.progress import track
 from viatrace.rail.names import Matches, describe_unknown, match_names
@@ -126,7 +126,7 @@ def _match_stations(days: Days, known: dict[str, str]) -> Matches:
         raise InputError(
             f"{days.name}: most taps are at stations that are not in the timetable. "
             f"{describe_unknown(names)} Give train times for these stations, or list their "
-            "other names under `alias` in a --stations file."
+            f"other names under `alias` in {option('stations')}."
         )
     return names
 
@@ -167,6 +167,7 @@ def _nothing_usable(days: Days, blocks: list[Path], names: Matches) -> InputErro
     reasons = describe_tally(dict(counts.iter_rows()))
     cause = describe_unknown(names) or "Are the columns the right way round?"
     return InputError(
-        f"{days.name}: no journey can be used ({reasons}). {cause} Name columns with --column, "
-        "and stations under `alias` in a --stations file."
+        f"{days.name}: no journey can be used ({reasons}). {cause} "
+        f"Name columns with {option('columns')}, "
+        f"and stations under `alias` in {option('stations')}."
     )

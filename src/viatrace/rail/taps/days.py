@@ -4,18 +4,20 @@ import json
 import secrets
 import shutil
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import polars as pl
 
+from viatrace.io.results.findings import Finding, note
 from viatrace.io.scratch import whole
 from viatrace.io.tables import Source, Table, pick_schema, read_batches
 from viatrace.progress import track
 from viatrace.rail.inputs import TIDES_MISSING
 from viatrace.rail.names import commonest_spellings
 from viatrace.rail.taps.actions import Actions
+from viatrace.rail.taps.cards import blank_cards, card_hash
 from viatrace.rail.taps.layouts import JOURNEY_COLUMNS, JOURNEYS, SINGLE_TAPS
 from viatrace.rail.taps.pairing import pair_taps
 from viatrace.rail.times import DAY_S, seconds, service_day, zone_of
@@ -39,9 +41,17 @@ class Days:
     single_taps: dict[str, int]
     """Rows by outcome, if the input had one per tap."""
     variants: dict[str, str]
+    cards: int = 0
+    """How many card ids stood in a station's column, and were blanked."""
+
+    @property
+    def findings(self) -> list[Finding]:
+        text = "Card ids in place of a station, each taken as a blank: {cards:,}."
+        return [note("cards_as_stations", text, cards=self.cards)] * bool(self.cards)
 
     def journeys(self, day: int) -> pl.LazyFrame:
-        return pl.scan_parquet(sorted((self.folder / f"journeys{day}").iterdir()), glob=False)
+        files = sorted((self.folder / f"journeys{day}").iterdir())
+        return pl.scan_parquet(files, glob=False).select(JOURNEY_COLUMNS)
 
     def outcomes(self) -> pl.LazyFrame:
         """Each single tap's `row`, `status` and `journey_id`."""
@@ -55,10 +65,12 @@ def split_by_day(
     settings: Settings,
     zone: str | None,
     actions: Actions,
-    *,
-    merge_variants: bool = False,
+    stations: Mapping[str, str] | None,
 ) -> Days:
-    """Read the taps into a folder, unless an interrupted run has already finished doing so."""
+    """Read the taps into a folder, unless an interrupted run has already finished doing so.
+
+    `stations` are a timetable's, by every name. Without them, plain variants of a name are merged.
+    """
     if not folder.is_dir():
         for stale in folder.parent.glob(f".{folder.name}.*"):  # left by a run that was killed
             shutil.rmtree(stale)
@@ -67,9 +79,9 @@ def split_by_day(
             schema = pick_schema(source, [JOURNEYS, SINGLE_TAPS], settings)
             batches = iter(track(read_batches(source, schema, settings, zone), "Reading taps"))
             if schema is JOURNEYS:
-                days = _split_journeys(batches, draft)
+                days = _split_journeys(batches, draft, stations)
             else:
-                days = _split_taps(batches, draft, actions, merge_variants)
+                days = _split_taps(batches, draft, actions, stations)
             (draft / "days.json").write_text(json.dumps(asdict(days), default=str))
     return Days(**json.loads((folder / "days.json").read_text()) | {"folder": folder})
 
@@ -91,7 +103,10 @@ def _describe(table: Table, time: str, folder: Path) -> Days:
     return Days(folder, table.name, list(table.files), zone, table.dated, weighted, [], {}, {})
 
 
-def _split_journeys(batches: Iterator[Table], folder: Path) -> Days:
+def _split_journeys(
+    batches: Iterator[Table], folder: Path, known: Mapping[str, str] | None
+) -> Days:
+    key, carded = secrets.randbits(63), False
     days: set[int] = set()
     for part, table in enumerate(batches):
         found = _describe(table, "tap_in", folder)
@@ -107,19 +122,21 @@ def _split_journeys(batches: Iterator[Table], folder: Path) -> Days:
             else number,
             weight="weight" if found.weighted else pl.lit(1.0),
         )
-        days |= _write_days(
-            frame.select(JOURNEY_COLUMNS), "tap_in", found.zone, folder / "journeys", part
-        )
-    return replace(found, days=sorted(days))
+        carded |= "card_id" in frame
+        card = card_hash(key) if "card_id" in frame else pl.lit(None, pl.UInt64).alias("card")
+        frame = frame.select(*JOURNEY_COLUMNS, card)
+        days |= _write_days(frame, "tap_in", found.zone, folder / "journeys", part)
+    files = sorted(folder.glob("journeys*/*"))
+    cards = blank_cards(files, ["origin", "destination"], key, known) if carded else []
+    return replace(found, days=sorted(days), cards=len(cards))
 
 
 def _split_taps(
     batches: Iterator[Table],
     folder: Path,
     actions: Actions,
-    merge_variants: bool,
+    known: Mapping[str, str] | None,
 ) -> Days:
-    # Cards reach the disk only as a hash under this key, which never does, and only until paired.
     key = secrets.randbits(63)
     days: set[int] = set()
     seen: Counter[str] = Counter()
@@ -133,7 +150,7 @@ def _split_taps(
         frame = frame.select(
             "row",
             "station",
-            card=pl.when(pl.col("card_id").is_not_null()).then(pl.col("card_id").hash(key)),
+            card_hash(key),
             time=seconds("time", dated=table.dated),
             enters=pl.col("action").replace_strict(enters, default=None, return_dtype=pl.Boolean),
             weight=pl.col("weight").fill_null(1.0) if found.weighted else pl.lit(1.0),
@@ -141,10 +158,11 @@ def _split_taps(
         stations.update(dict(frame.drop_nulls()["station"].value_counts().iter_rows()))
         days |= _write_days(frame, "time", found.zone, folder / "taps", part)
     actions.check(found.name, seen)
-    names = sorted(stations, key=lambda name: (-stations[name], name))
-    variants = commonest_spellings(names) if merge_variants else {}
+    cards = blank_cards(sorted(folder.glob("taps*/*")), ["station"], key, known)
+    names = sorted(stations.keys() - cards, key=lambda name: (-stations[name], name))
+    variants = commonest_spellings(names) if known is None else {}
     tally = _pair_days(folder, sorted(days), variants)
-    return replace(found, days=sorted(days), single_taps=tally, variants=variants)
+    return replace(found, days=sorted(days), single_taps=tally, variants=variants, cards=len(cards))
 
 
 def _pair_days(folder: Path, days: list[int], variants: dict[str, str]) -> dict[str, int]:

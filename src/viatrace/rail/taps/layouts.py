@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from viatrace.io.tables import Column, Schema, Source
-from viatrace.rail.inputs import STATION_NAMES, member, result_table
+from viatrace.rail.columns import STATION_NAMES
+from viatrace.rail.inputs import member, result_table
 
 
 def _ends(english: str, chinese: str, suffixes: Sequence[str]) -> list[str]:
@@ -12,6 +13,7 @@ def _ends(english: str, chinese: str, suffixes: Sequence[str]) -> list[str]:
 
 _IN, _OUT = "entry in origin from start tap_in", "exit out destination to end tap_out"
 _PLACE, _TIME = ("station", "station_id", "stop", "stop_id"), ("time", "timestamp", "datetime")
+_CARD = ["card", "card_no", "card_number", "token_id", "卡号", "卡编号"]
 _WEIGHT = Column("weight", "number", False, ["num_riders", "expansion_factor", "权重"])
 JOURNEYS = Schema(
     "TAPS",
@@ -33,17 +35,14 @@ JOURNEYS = Schema(
             "tap_out", "time", aliases=_ends(_OUT, "time_out 出站时间 出站时刻 出站刷卡时刻", _TIME)
         ),
         Column("journey_id", "id", required=False),
+        Column("card_id", "raw", False, _CARD),  # read only to keep it out of the stations
         _WEIGHT,
     ],
 )
 SINGLE_TAPS = Schema(
     "TAPS",
     [
-        Column(
-            "card_id",
-            "id",
-            aliases=["card", "card_no", "card_number", "token_id", "卡号", "卡编号"],
-        ),
+        Column("card_id", "id", aliases=_CARD),
         Column(
             "time",
             "time",

@@ -6,9 +6,9 @@ from typing import Any
 
 import polars as pl
 
-from viatrace.errors import InputError
+from viatrace.errors import InputError, option
 from viatrace.io.tables import Column, Schema, Source, files_on_disk, read_table
-from viatrace.rail.inputs import LINE_NAMES, TRAIN_NAMES
+from viatrace.rail.columns import LINE_NAMES, TRAIN_NAMES
 from viatrace.rail.timetable.arrays import Timetable
 from viatrace.settings import Settings
 
@@ -35,9 +35,11 @@ def with_capacity(
     """Set every train's capacity to a number, or from a table by `train_id` or `line`."""
     if capacity is None:
         return timetable
-    if isinstance(capacity, Real):
+    if isinstance(capacity, float | Real):
         if not 0 < (size := float(capacity)) < float("inf"):
-            raise InputError(f"--capacity must be a number of riders above 0, not {size:g}.")
+            raise InputError(
+                f"{option('capacity')} must be a number of riders above 0, not {size:g}."
+            )
         return replace(timetable, calls=timetable.calls.with_columns(capacity=size))
     table = read_table(capacity, CAPACITIES, settings)
     if (bad := table.frame.filter(pl.col("capacity").fill_null(0) <= 0)).height:

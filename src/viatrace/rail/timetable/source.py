@@ -5,7 +5,8 @@ from dataclasses import dataclass, field, replace
 
 import polars as pl
 
-from viatrace.errors import InputError
+from viatrace.errors import InputError, option
+from viatrace.io.results.findings import Finding
 from viatrace.rail.times import HOUR_S, day_origin, describe_days, service_day
 from viatrace.rail.timetable.arrays import Timetable, build_timetable
 
@@ -58,7 +59,7 @@ class Trains:
     """Other names by which taps may call a station."""
     merged: dict[str, str] = field(default_factory=dict)
     """Names in the train times, such as platforms, that are part of another station."""
-    cautions: tuple[str, ...] = ()
+    cautions: tuple[Finding, ...] = ()
 
     def lay_out(self, spans: pl.DataFrame, zone: str | None) -> Timetable:
         """The timetable for some service days, each a `day` with its `first_s` and `last_s`."""
@@ -70,7 +71,8 @@ class Trains:
             covered = f"cover {describe_days(self.days)}" if self.days else "are at other hours"
             raise InputError(
                 f"{self.name}: no train runs at the hours needed on {describe_days(days)}. Its "
-                f"trains {covered}. Give those days' train times, or check --date and --timezone."
+                f"trains {covered}. Give those days' train times, or check {option('date')} and "
+                f"{option('timezone')}."
             )
         own_day = service_day(time, zone).is_in(days) | pl.col("day").is_in(days)
         rows = rows.filter(own_day.fill_null(True) | near)
@@ -79,7 +81,8 @@ class Trains:
         if not len(timetable.service.leaving):
             raise InputError(
                 f"{self.name}: no train runs from one station to another. Give all the calls of "
-                "a train the same train_id, or name that column with --column train_id=THEIRS."
+                f"a train the same train_id, or name that column with "
+                f"{option('columns', {'train_id': 'THEIRS'})}."
             )
         tally, summary = dict(self.tally), dict(timetable.summary)
         kept, used = rows["row"].n_unique(), summary.pop("rows_used")

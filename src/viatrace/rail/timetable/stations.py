@@ -6,8 +6,10 @@ import polars as pl
 
 from viatrace.errors import InputError
 from viatrace.io.coordinates import points_in_wgs84
+from viatrace.io.results.findings import Private, note
 from viatrace.io.tables import Column, Schema, Source, Table, read_table
-from viatrace.rail.inputs import STATION_NAMES, completed
+from viatrace.rail.columns import STATION_NAMES
+from viatrace.rail.inputs import completed
 from viatrace.rail.names import describe_unknown, match_names
 from viatrace.rail.timetable.arrays import Timetable
 from viatrace.rail.timetable.source import LINKS, PLACES, Trains
@@ -58,7 +60,9 @@ def with_stations(trains: Trains, source: Source, settings: Settings) -> Trains:
     back = walks.with_columns(start="end", end="start").join(walks, ["start", "end"], "anti")
     links = pl.concat(each.select(LINKS.names()) for each in (trains.links, walks, back))
     places = pl.concat(each.select(PLACES.names()) for each in (rows, trains.places))
-    ignored = f"{table.name}: rows about unknown stations are ignored. {describe_unknown(names)}"
+    file, unknown = Private(table.name, "The stations table"), Private(describe_unknown(names))
+    text = "{file}: rows about unknown stations are ignored. {unknown}"
+    ignored = note("unknown_rows", text, file=file, unknown=unknown)
     return replace(
         trains,
         files=trains.files + table.files,

@@ -4,9 +4,11 @@ from dataclasses import replace
 
 import polars as pl
 
-from viatrace.errors import InputError
+from viatrace.errors import InputError, option
+from viatrace.io.results.findings import Private, caveat
 from viatrace.io.tables import Column, Schema, Source, Table, read_table
-from viatrace.rail.inputs import LINE_NAMES, STATION_NAMES, TRAIN_NAMES, completed
+from viatrace.rail.columns import LINE_NAMES, STATION_NAMES, TRAIN_NAMES
+from viatrace.rail.inputs import completed
 from viatrace.rail.names import commonest_spellings
 from viatrace.rail.times import seconds, service_day, zone_of
 from viatrace.rail.timetable.repair import following
@@ -55,8 +57,10 @@ def read_calls(source: Source, settings: Settings) -> Trains:
     trains = trains_of(table, rows.with_columns(series=series), tally)
     if alike := commonest_spellings(trains.places["station"].sort()):
         pairs = ", ".join(f'"{one}" and "{other}"' for other, one in list(alike.items())[:3])
-        note = f"{table.name}: {pairs} are kept apart, unless `alias` in --stations joins them."
-        return replace(trains, cautions=(note,))
+        text = "{file}{pairs} are kept apart, unless `alias` in {stations} joins them."
+        file, stations = Private(f"{table.name}: "), option("stations")
+        found = caveat("alike_stations", text, file=file, pairs=pairs, stations=stations)
+        return replace(trains, cautions=(found,))
     return trains
 
 

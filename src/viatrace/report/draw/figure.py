@@ -97,7 +97,11 @@ class Figure:
         return render_figure(self)
 
     def save(self, path: str | Path) -> Path:
-        """Write `html()` to a file."""
+        """Write `html()` to a file.
+
+        Args:
+            path: Such as trains.html.
+        """
         path = Path(path).expanduser()
         path.write_text(self.html(), encoding="utf-8")
         return path

@@ -4,9 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
-from importlib.metadata import distribution
 from importlib.resources import files
-from pathlib import Path
 from typing import NamedTuple
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -34,11 +32,12 @@ class Section:
     """None stands for a figure that this result has nothing to draw in."""
     tiles: Sequence[Tile] = ()
     sentences: Sequence[str] = ()
+    caveats: Sequence[str] = ()
     notes: Sequence[str] = ()
     """Small print, after the figures."""
 
     def __bool__(self) -> bool:
-        return any(self.figures) or bool(self.tiles or self.sentences or self.notes)
+        return any(self.figures) or bool(self.tiles or self.sentences or self.caveats or self.notes)
 
 
 @dataclass(frozen=True)
@@ -99,9 +98,9 @@ def _templates() -> Environment:
 
 @cache
 def _chart_scripts() -> list[Markup]:
-    """BokehJS is read from the Bokeh package, whose Python would take a second to import."""
-    bundles = (f"bokeh/server/static/js/{name}.min.js" for name in ("bokeh", "bokeh-api"))
-    located = (Path(str(distribution("bokeh").locate_file(bundle))) for bundle in bundles)
+    from bokeh.util.paths import bokehjs_path
+
+    located = (bokehjs_path() / "js" / f"{name}.min.js" for name in ("bokeh", "bokeh-api"))
     return [*(Markup(path.read_text(encoding="utf-8")) for path in located), _asset("charts.js")]
 
 

@@ -2,11 +2,11 @@
 
 import polars as pl
 
+from viatrace.io.results import Inference
 from viatrace.report.draw import charts
 from viatrace.report.draw.figure import Figure, View
 from viatrace.report.draw.marks import Panel
 from viatrace.report.draw.palette import BLUE, GREY, solid
-from viatrace.report.rail import words
 from viatrace.report.rail.words import assigned, station_words
 from viatrace.report.source import ResultSource, find, read, require
 
@@ -15,8 +15,12 @@ FAINT_DENSITY = 0.01  # of the peak; the axis ends with the last egress that is 
 
 
 def itinerary_confidence(source: ResultSource) -> Figure:
-    """How many journeys have an itinerary of each degree of probability."""
-    journeys = assigned(find(source, words.RUN))
+    """How many journeys have an itinerary of each degree of probability.
+
+    Args:
+        source: A result or its folder.
+    """
+    journeys = assigned(find(source, Inference))
     return Figure(
         "How sure the itineraries are",
         "Journeys by the probability that all their trains are right. Loads weigh every possible "
@@ -27,8 +31,12 @@ def itinerary_confidence(source: ResultSource) -> Figure:
 
 
 def convergence(source: ResultSource) -> Figure:
-    """The fit's likelihood and mean egress time at each iteration."""
-    steps = read(find(source, words.RUN), "convergence")
+    """The fit's likelihood and mean egress time at each iteration.
+
+    Args:
+        source: A result or its folder.
+    """
+    steps = read(find(source, Inference), "convergence")
     x = charts.axis("Iteration", steps["iteration"])
     panels = []
     for column, label in (
@@ -53,8 +61,12 @@ def convergence(source: ResultSource) -> Figure:
 
 
 def egress_density(source: ResultSource) -> Figure:
-    """The walk from train to gate at the busiest exits, before and after the fit."""
-    result = find(source, words.RUN)
+    """The walk from train to gate at the busiest exits, before and after the fit.
+
+    Args:
+        source: A result or its folder.
+    """
+    result = find(source, Inference)
     densities = read(result, "egress").with_columns(
         name=station_words(result), y=(100 * pl.col("density")).round(4)
     )

@@ -4,29 +4,16 @@ from collections.abc import Callable
 
 import polars as pl
 
-from viatrace.io.results import Result
-from viatrace.report import privacy
+from viatrace.io.results import Inference, MethodComparison, Pairing, RailSimulation, Result
 from viatrace.report.account import chapter
 from viatrace.report.draw.page import Chapter, Section, Tile
 from viatrace.report.rail import fit, riders, scores, stations, trains, words
 from viatrace.report.source import attempt, stream
 
-# The findings to open with, by words that they contain. The others are notes on trust.
-_HEADLINES = (
-    "were assigned",
-    "have an itinerary",
-    "The fullest train",
-    "after being left behind",
-    "look like a sample",
-    "direct journeys only",
-)
-
 
 def _run(result: Result, identify: bool) -> Chapter:
     summary, figures = result.summary, result.summary["figures"]
-    lead = [
-        line for line in privacy.findings(summary, identify) if any(h in line for h in _HEADLINES)
-    ]
+    lead = []
     tiles = [
         Tile(f"{figures['journeys']:,}", "journeys"),
         Tile(f"{figures['assigned'] / figures['journeys']:.1%}", "assigned to trains"),
@@ -130,9 +117,9 @@ def _simulation(result: Result, identify: bool) -> Chapter:
     )
 
 
-PAGES: dict[str, Callable[[Result, bool], Chapter]] = {
-    words.RUN: _run,
-    words.COMPARISON: _comparison,
-    words.PAIRING: _pairing,
-    words.SIMULATION: _simulation,
+PAGES: dict[type[Result], Callable[[Result, bool], Chapter]] = {
+    Inference: _run,
+    MethodComparison: _comparison,
+    Pairing: _pairing,
+    RailSimulation: _simulation,
 }

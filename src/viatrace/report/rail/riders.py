@@ -6,10 +6,10 @@ from typing import Any
 
 import polars as pl
 
+from viatrace.io.results import Inference, Pairing, RailSimulation
 from viatrace.report.draw import charts
 from viatrace.report.draw.figure import Figure, View
 from viatrace.report.draw.palette import BLUE, BLUES, GREY, NAVY, ORANGE, SKY, Scale, solid
-from viatrace.report.rail import words
 from viatrace.report.rail.words import assigned, day_minutes, station_words
 from viatrace.report.source import ResultSource, find, require, some, stream
 
@@ -30,9 +30,13 @@ def _period(minutes: int) -> pl.Expr:
 
 
 def entries(source: ResultSource) -> Figure:
-    """Journeys by the half hour in which they began."""
-    result = find(source, words.RUN, words.PAIRING, words.SIMULATION)
-    journeys = result.scan("taps" if result.summary["kind"] == words.SIMULATION else "journeys")
+    """Journeys by the half hour in which they began.
+
+    Args:
+        source: A result or its folder.
+    """
+    result = find(source, Inference, Pairing, RailSimulation)
+    journeys = result.scan("taps" if isinstance(result, RailSimulation) else "journeys")
     counts = stream(journeys.group_by(_period(HALF_HOUR_MIN)).len()).drop_nulls().sort("start")
     frame = some(counts, "journeys").select(
         "start", value="len", From=charts.clock_words(pl.col("start")), Journeys="len"
@@ -72,8 +76,12 @@ def _by_part(means: pl.DataFrame, key: str) -> pl.DataFrame:
 
 
 def journey_time(source: ResultSource) -> Figure:
-    """The mean journey, split into access, wait, ride, transfer and egress."""
-    journeys = assigned(find(source, words.RUN))
+    """The mean journey, split into access, wait, ride, transfer and egress.
+
+    Args:
+        source: A result or its folder.
+    """
+    journeys = assigned(find(source, Inference))
     changes = some(time_spent(journeys, pl.col("legs").clip(1, 3)), "assigned journeys")
     names = {1: "Direct", 2: "One change", 3: "More changes"}
     changes = changes.with_columns(name=pl.col("legs").replace_strict(names))
@@ -103,7 +111,11 @@ def journey_time(source: ResultSource) -> Figure:
 
 
 def feasible_trains(source: ResultSource) -> Figure:
-    """How many trains could have been a journey's first, by period."""
+    """How many trains could have been a journey's first, by period.
+
+    Args:
+        source: A result or its folder.
+    """
     scale = Scale("Trains that fit", BLUES, ["1", "2", "3", "4", "5 or more"])
     return Figure(
         "How many trains fit the taps",
@@ -114,7 +126,11 @@ def feasible_trains(source: ResultSource) -> Figure:
 
 
 def train_choices(source: ResultSource) -> Figure:
-    """Which of the feasible trains riders boarded, by period."""
+    """Which of the feasible trains riders boarded, by period.
+
+    Args:
+        source: A result or its folder.
+    """
     scale = Scale("Train taken", BLUES, ["1st", "2nd", "3rd", "4th", "later"])
     return Figure(
         "Which of them riders took",
@@ -125,7 +141,7 @@ def train_choices(source: ResultSource) -> Figure:
 
 
 def _shares_by_period(source: ResultSource, column: str, scale: Scale) -> View:
-    journeys = assigned(find(source, words.RUN)).filter(pl.col(column) > 0)
+    journeys = assigned(find(source, Inference)).filter(pl.col(column) > 0)
     shade = (pl.col(column).clip(1, len(scale.colours)) - 1).alias("shade")
     total = pl.col("len").sum().over("start")
     counts = stream(journeys.group_by(_period(HALF_HOUR_MIN), shade).len()).filter(
@@ -150,8 +166,13 @@ def _shares_by_period(source: ResultSource, column: str, scale: Scale) -> View:
 
 
 def timelines(source: ResultSource, *, identify: bool = False) -> Figure:
-    """A few journeys, each from its entry to its exit."""
-    result = find(source, words.RUN)
+    """A few journeys, each from its entry to its exit.
+
+    Args:
+        source: A result or its folder.
+        identify: Show ids, dates, whole traces and what few vehicles did.
+    """
+    result = find(source, Inference)
     # Ordered by a hash, so that a rider's row says nothing of when they travelled.
     shuffled = assigned(result).drop_nulls(PARTS).with_columns(order=pl.col("journey_id").hash(0))
     sample = stream(shuffled.bottom_k(4 * TIMELINES, by=["order", "tap_in", "origin"])).sort(

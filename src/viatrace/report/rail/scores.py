@@ -4,11 +4,11 @@ from statistics import NormalDist
 
 import polars as pl
 
+from viatrace.io.results import MethodComparison
 from viatrace.report.draw import charts
 from viatrace.report.draw.figure import DataTable, Figure, View
 from viatrace.report.draw.marks import Axis, Mark, Panel
 from viatrace.report.draw.palette import BLUE, BLUES, GREY, INK, ORANGES, Scale, solid
-from viatrace.report.rail import words
 from viatrace.report.source import ResultSource, find, read
 
 RANKS = 5  # later trains are counted with the last of these
@@ -54,13 +54,17 @@ _CELLS = Scale(
 
 
 def _scores(source: ResultSource) -> pl.DataFrame:
-    scores = read(find(source, words.COMPARISON), "scores")
+    scores = read(find(source, MethodComparison), "scores")
     scores = scores.select(series.name for series in scores if series.count())
     return scores.sort("whole_right", descending=True, maintain_order=True)
 
 
 def rail_scores(source: ResultSource) -> Figure:
-    """The table of every method's scores."""
+    """The table of every method's scores.
+
+    Args:
+        source: A result or its folder.
+    """
     scores = _scores(source)
     shown = (
         pl.col(name).alias(heading) for name, (heading, _) in _SCORES.items() if name in scores
@@ -78,7 +82,11 @@ def rail_scores(source: ResultSource) -> Figure:
 
 
 def method_comparison(source: ResultSource) -> Figure:
-    """The share of journeys that each method gets right, and its error in loads."""
+    """The share of journeys that each method gets right, and its error in loads.
+
+    Args:
+        source: A result or its folder.
+    """
     scores = _scores(source)
     panels = [
         charts.ranked(
@@ -100,9 +108,13 @@ def method_comparison(source: ResultSource) -> Figure:
 
 
 def confusion(source: ResultSource) -> Figure:
-    """For direct journeys, the train that each method chose against the one ridden."""
+    """For direct journeys, the train that each method chose against the one ridden.
+
+    Args:
+        source: A result or its folder.
+    """
     ranks = pl.col("true_rank", "predicted_rank").cast(pl.Int32).clip(0, RANKS)
-    counts = read(find(source, words.COMPARISON), "confusion").with_columns(ranks)
+    counts = read(find(source, MethodComparison), "confusion").with_columns(ranks)
     counts = counts.group_by("method", "true_rank", "predicted_rank", maintain_order=True).sum()
     low, high = counts.select(
         low=pl.min_horizontal(ranks).min(), high=pl.max_horizontal(ranks).max()
@@ -150,8 +162,12 @@ def _short(count: int) -> str:
 
 
 def qq_plots(source: ResultSource) -> Figure:
-    """The errors of each inferred time and duration, against a normal distribution's."""
-    residuals = read(find(source, words.COMPARISON), "residuals")
+    """The errors of each inferred time and duration, against a normal distribution's.
+
+    Args:
+        source: A result or its folder.
+    """
+    residuals = read(find(source, MethodComparison), "residuals")
     views = [
         View([_qq(own) for own in of_method.partition_by("quantity")], [of_method["method"][0]])
         for of_method in residuals.partition_by("method")
@@ -188,9 +204,13 @@ def _qq(residuals: pl.DataFrame) -> Panel:
 
 
 def calibration(source: ResultSource) -> Figure:
-    """Whether itineraries are right as often as their probabilities say."""
+    """Whether itineraries are right as often as their probabilities say.
+
+    Args:
+        source: A result or its folder.
+    """
     views = []
-    for own in read(find(source, words.COMPARISON), "calibration").partition_by("method"):
+    for own in read(find(source, MethodComparison), "calibration").partition_by("method"):
         points = own.sort("bin").select(x="probability", y="right", Journeys="journeys")
         marks = [
             charts.diagonal(0, 1, "As sure as it is right"),

@@ -2,11 +2,11 @@
 
 import polars as pl
 
+from viatrace.io.results import Inference
 from viatrace.report.draw import charts
 from viatrace.report.draw.figure import DataTable, Figure, View
 from viatrace.report.draw.marks import Mark, Panel
 from viatrace.report.draw.palette import NAVY, ORANGES, SKY, WASH, graded, round_edges, solid
-from viatrace.report.rail import words
 from viatrace.report.rail.words import QUARTER_MIN, day_minutes, service_day, station_words
 from viatrace.report.source import ResultSource, find, read, require, some, stream
 
@@ -18,8 +18,12 @@ _WALKERS = {"access": "Riders in", "transfer": "Riders changing", "egress": "Rid
 
 
 def left_behind(source: ResultSource) -> Figure:
-    """Riders who could not board a train, by station and quarter hour."""
-    result = find(source, words.RUN)
+    """Riders who could not board a train, by station and quarter hour.
+
+    Args:
+        source: A result or its folder.
+    """
+    result = find(source, Inference)
     platforms = result.scan("platforms")
     days = stream(platforms.select(service_day("period").n_unique())).item()
     counted = pl.col("riders", "left_behind").sum()
@@ -70,8 +74,12 @@ def left_behind(source: ResultSource) -> Figure:
 
 
 def walk_times(source: ResultSource) -> Figure:
-    """How long riders take to walk through each station."""
-    result = find(source, words.RUN)
+    """How long riders take to walk through each station.
+
+    Args:
+        source: A result or its folder.
+    """
+    result = find(source, Inference)
     quantiles = pl.col("p10_s", "p50_s", "p90_s")
     walks = (
         read(result, "walks")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import polars as pl
 
-from viatrace.io.results import Result
+from viatrace.io.results import Inference, Result
 from viatrace.report.draw import charts
 from viatrace.report.draw.charts import HOUR_MIN, clock_text
 from viatrace.report.draw.figure import DataTable, Figure, View
@@ -22,7 +22,6 @@ from viatrace.report.draw.palette import (
     graded,
     solid,
 )
-from viatrace.report.rail import words
 from viatrace.report.rail.words import QUARTER_MIN, day_minutes, service_day, station_words
 from viatrace.report.source import ResultSource, find, read, require, some, stream
 
@@ -105,8 +104,14 @@ def _ways(result: Result, hops: pl.DataFrame) -> Iterator[_Way]:
 def time_distance(
     source: ResultSource, *, day: datetime.date | None = None, identify: bool = False
 ) -> Figure:
-    """Every train of a line through one day, by default the busiest, coloured by its load."""
-    result = find(source, words.RUN)
+    """Every train of a line through one day, by default the busiest, coloured by its load.
+
+    Args:
+        source: A result or its folder.
+        day: The service day; the busiest by default.
+        identify: Show ids, dates, whole traces and what few vehicles did.
+    """
+    result = find(source, Inference)
     hops, on_day = _hops(result, day)
     hops = hops.with_columns(name=station_words(result))
     column, scale = _load_scale(result, hops)
@@ -176,8 +181,13 @@ def _busiest_hours(hops: pl.DataFrame) -> Axis:
 
 
 def load_profile(source: ResultSource, *, day: datetime.date | None = None) -> Figure:
-    """Riders carried from each station of a line, in that direction's busiest hour."""
-    result = find(source, words.RUN)
+    """Riders carried from each station of a line, in that direction's busiest hour.
+
+    Args:
+        source: A result or its folder.
+        day: The service day; the busiest by default.
+    """
+    result = find(source, Inference)
     hops, on_day = _hops(result, day)
     against_capacity = _load_scale(result, hops)[0] == "load_factor"
     views = []
@@ -236,8 +246,13 @@ def _busiest(hops: pl.DataFrame, span_min: int) -> int:
 
 
 def fullest_trains(source: ResultSource, *, identify: bool = False) -> Figure:
-    """The trains with the most riders aboard, each where it was fullest."""
-    result = find(source, words.RUN)
+    """The trains with the most riders aboard, each where it was fullest.
+
+    Args:
+        source: A result or its folder.
+        identify: Show ids, dates, whole traces and what few vehicles did.
+    """
+    result = find(source, Inference)
     loads = result.scan("loads").filter(pl.col("load") > 0)
     fullest = stream(
         loads.group_by("trip").agg(pl.col("load").max()).top_k(FULLEST, by=["load", "trip"])

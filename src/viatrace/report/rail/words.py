@@ -1,12 +1,9 @@
-"""The kinds of rail result, and its stations and times in the form that figures use."""
+"""A rail result's stations and times in the form that figures use."""
 
 import polars as pl
 
 from viatrace.io.results import Result
 from viatrace.report.draw.charts import HOUR_MIN
-
-RUN, COMPARISON = "rail", "rail-comparison"
-SIMULATION, PAIRING = "rail-simulation", "rail-pair"
 
 QUARTER_MIN = 15
 DAY_STARTS_H = 3  # so that trains after midnight count in the evening before

@@ -4,7 +4,13 @@ import numpy as np
 import polars as pl
 
 from viatrace.arrays import Floats
-from viatrace.io.results import Result
+from viatrace.io.results import (
+    Explanation,
+    Model,
+    ModelComparison,
+    Result,
+    TrainedMatcher,
+)
 from viatrace.report.draw import charts
 from viatrace.report.draw.charts import HOUR_MIN
 from viatrace.report.draw.figure import DataTable, Figure, View
@@ -48,8 +54,12 @@ def _important(result: Result) -> pl.DataFrame:
 
 
 def shap_bars(source: ResultSource) -> Figure:
-    """The features that move the reward most."""
-    frame = _important(find(source, words.EXPLANATION)).select(
+    """The features that move the reward most.
+
+    Args:
+        source: A result or its folder.
+    """
+    frame = _important(find(source, Explanation)).select(
         "name",
         feature_words("group").alias("Group"),
         (100 * pl.col("share")).round(1).alias("Share of all influence (%)"),
@@ -66,8 +76,12 @@ def shap_bars(source: ResultSource) -> Figure:
 
 
 def shap_beeswarm(source: ResultSource) -> Figure:
-    """The SHAP value of each feature at each of a sample of turns."""
-    result = find(source, words.EXPLANATION)
+    """The SHAP value of each feature at each of a sample of turns.
+
+    Args:
+        source: A result or its folder.
+    """
+    result = find(source, Explanation)
     features = _important(result)
     steps = result.scan("shap").filter(pl.col("step") < SWARM_POINTS).collect()
     x = charts.axis(
@@ -115,8 +129,12 @@ def _swarm(share: Floats) -> Floats:
 
 
 def trade_offs(source: ResultSource) -> Figure:
-    """How far drivers will go to avoid each feature, or to have it."""
-    worth = read(find(source, words.EXPLANATION), "trade_offs").sort("metres", descending=True)
+    """How far drivers will go to avoid each feature, or to have it.
+
+    Args:
+        source: A result or its folder.
+    """
+    worth = read(find(source, Explanation), "trade_offs").sort("metres", descending=True)
     worth = worth.with_columns(name=feature_words())
     frame = some(worth.filter(IS_CLEAR), "feature with a clear effect").select(
         "name", value="metres", low="low_m", high="high_m",
@@ -140,8 +158,12 @@ def trade_offs(source: ResultSource) -> Figure:
 
 
 def attention(source: ResultSource) -> Figure:
-    """The weight that a neural model gives each group of features, by time of day."""
-    weights = read(find(source, words.EXPLANATION), "attention").with_columns(
+    """The weight that a neural model gives each group of features, by time of day.
+
+    Args:
+        source: A result or its folder.
+    """
+    weights = read(find(source, Explanation), "attention").with_columns(
         name=feature_words("group"), start=pl.col("hour").cast(pl.Int32) * HOUR_MIN
     )
     caption = (
@@ -171,8 +193,12 @@ def attention(source: ResultSource) -> Figure:
 
 
 def coefficients(source: ResultSource) -> Figure:
-    """The model's coefficients, with their standard errors."""
-    frame = read(find(source, words.MODEL, words.EXPLANATION), "coefficients").select(
+    """The model's coefficients, with their standard errors.
+
+    Args:
+        source: A result or its folder.
+    """
+    frame = read(find(source, Model, Explanation), "coefficients").select(
         feature_words().alias("Feature"),
         feature_words("group").alias("Group"),
         pl.when(pl.col("note").is_null() | (pl.col("coefficient") != 0))
@@ -192,8 +218,12 @@ def coefficients(source: ResultSource) -> Figure:
 
 
 def training_curves(source: ResultSource) -> Figure:
-    """The loss at each step of the fit."""
-    result = find(source, words.MODEL, words.MODELS_COMPARED, words.TRAINED_MATCHER)
+    """The loss at each step of the fit.
+
+    Args:
+        source: A result or its folder.
+    """
+    result = find(source, Model, ModelComparison, TrainedMatcher)
     step = "epoch" if "epochs" in result.tables else "iteration"
     steps = read(result, "epochs" if step == "epoch" else "training")
     runs = {"": steps}

@@ -10,7 +10,14 @@ import polars as pl
 import shapely
 
 from viatrace.arrays import Flags
-from viatrace.io.results import Result
+from viatrace.io.results import (
+    Match,
+    ModelComparison,
+    Prediction,
+    Result,
+    Score,
+)
+from viatrace.io.results.privacy import FEW
 from viatrace.report.draw.charts import HOUR_MIN, clock_text
 from viatrace.report.draw.figure import Figure, View
 from viatrace.report.draw.marks import Axis, Mark, Polylines
@@ -30,7 +37,7 @@ from viatrace.report.draw.palette import (
     round_edges,
     solid,
 )
-from viatrace.report.privacy import FEW_TRIPS, TRIM_M
+from viatrace.report.privacy import TRIM_M, is_shared
 from viatrace.report.road import words
 from viatrace.report.road.plane import (
     VERTICES_PER_LINK,
@@ -44,7 +51,7 @@ from viatrace.report.road.plane import (
     paths_of,
     roads,
 )
-from viatrace.report.source import ResultSource, find, read, some, stream
+from viatrace.report.source import ResultSource, find, load, read, some, stream
 
 # What a laptop redraws smoothly, and a page of 15 MB holds for each of 24 hours.
 MAP_LINKS, SMALL_MAP_LINKS, GREY_LINKS = 50_000, 8_000, 80_000
@@ -97,15 +104,25 @@ def _draw(
 
 
 def network_map(source: ResultSource, *, identify: bool = False) -> Figure:
-    """Trips and speeds on every link, with a model's flows or a scenario's change."""
-    result = find(source, words.RUN, words.MATCH, words.PREDICTION)
+    """Trips and speeds on every link, with a model's flows or a scenario's change.
+
+    Args:
+        source: A result or its folder.
+        identify: Show ids, dates, whole traces and what few vehicles did.
+    """
+    result = find(source, Match, Prediction)
     links = drawable(_link_values(result))
     shapes = Plane.at(links["geometry"]).shapes(links["geometry"])
     weight = _weight(links)
     caption = "Hover over a link for its figures. Zoom in to tell the two directions apart."
     if not identify:
-        weight = weight * pl.Series(~_tell_tale(result, links, shapes))
-        caption += f" Links with under {FEW_TRIPS} trips are left grey near the ends of trips."
+        shown = is_shared(result, links)
+        if isinstance(result, Prediction) and "shared" not in links:
+            shown = pl.Series(~_tell_tale(result, links, shapes))
+            caption += f" Links with under {FEW} trips are left grey near the ends of trips."
+        else:
+            caption += f" Links that under {FEW} vehicles use are left grey."
+        weight = weight * (shown | links.with_columns(marked=_MARKED)["marked"])
     if (weight > 0).sum() > MAP_LINKS:
         caption += f" The {MAP_LINKS:,} busiest links are coloured."
     drawn = _draw(links, shapes, weight, MAP_LINKS, identify)
@@ -122,7 +139,7 @@ def network_map(source: ResultSource, *, identify: bool = False) -> Figure:
     ]
     title = (
         "Predicted flows"
-        if result.summary["kind"] == words.PREDICTION
+        if isinstance(result, Prediction)
         else "Where the fleet drives, and how fast"
     )
     return Figure(title, caption + credit(links), views, ["Show", "Hour"])
@@ -145,13 +162,11 @@ def _weight(links: pl.DataFrame) -> pl.Series:
 
 
 def _tell_tale(result: Result, links: pl.DataFrame, shapes: Shapes) -> Flags:
-    """The little-used links near a trip's end, which would trace the way to someone's door."""
+    """The little-used links near a predicted trip's end, which would lead to someone's door."""
     ends = pl.concat_list(pl.col("links").list.first(), pl.col("links").list.last())
     ids = stream(result.scan("routes").select(ends).explode("links").unique())["links"]
     tree = shapely.STRtree(shapes[links["link_id"].is_in(ids.implode()).to_numpy()])
-    trips = "trips" if "trips" in links else pl.max_horizontal(pl.col("^(flow|base_flow)$"))
-    few = links.select(pl.when(~_MARKED).then(trips) < FEW_TRIPS).to_series().fill_null(False)
-    rare = np.flatnonzero(few & (_weight(links) > 0))
+    rare = np.flatnonzero(_weight(links).is_between(0, FEW, "none"))
     near = np.zeros(len(links), bool)
     near[rare[tree.query_nearest(shapes[rare], TRIM_M, all_matches=False)[0]]] = True
     return near
@@ -252,11 +267,19 @@ def _speed_layers(result: Result, drawn: _Drawn) -> list[_Layer]:
 
 
 def flow_maps(source: ResultSource, *, identify: bool = False) -> Figure:
-    """Each model's flows beside the observed ones, for trips that it did not learn from."""
-    result = find(source, words.SCORE, words.MODELS_COMPARED)
+    """Each model's flows beside the observed ones, for trips that it did not learn from.
+
+    Args:
+        source: A result or its folder.
+        identify: Show ids, dates, whole traces and what few vehicles did.
+    """
+    whole = load(source)
+    result = find(whole, Score, ModelComparison)
     links = drawable(read(result, "flows"))
+    if not identify:
+        links = links.filter(is_shared(whole if isinstance(whole, Match) else result, links))
     titles = {"observed": "Observed"} | model_flows(result, links)
-    least = 0.5 if identify else FEW_TRIPS - 0.5
+    least = 0.5 if identify else FEW - 0.5
     busiest = links.select(pl.max_horizontal(*titles)).to_series()
     links = some(links.filter(busiest >= least), "link with enough trips to draw")
     shapes = Plane.at(links["geometry"]).shapes(links["geometry"])
@@ -272,7 +295,7 @@ def flow_maps(source: ResultSource, *, identify: bool = False) -> Figure:
         "Observed and predicted flows",
         "The test trips, which no model learned from, and where each model sends the same trips. "
         "The closer a map is to the first, the better. The maps zoom together, and leave out links "
-        f"with under {math.ceil(least)} trip{'s' * (not identify)}.{credit(links)}",
+        f"with under {'1 trip' if identify else f'{FEW} trips or vehicles'}.{credit(links)}",
         [View(panels)],
         columns=columns,
     )

@@ -4,7 +4,21 @@ from collections.abc import Callable
 
 import polars as pl
 
-from viatrace.io.results import Result
+from viatrace.errors import option
+from viatrace.io.results import (
+    Explanation,
+    Match,
+    MatcherComparison,
+    Model,
+    ModelComparison,
+    Prediction,
+    Result,
+    RoadRun,
+    RoadSimulation,
+    Score,
+    TrainedMatcher,
+)
+from viatrace.io.results.privacy import FEW
 from viatrace.report import privacy
 from viatrace.report.account import chapter
 from viatrace.report.draw.charts import HOUR_MIN, clock_text
@@ -19,15 +33,15 @@ TRIPS_TO_QUOTE = 20
 def _run(result: Result, identify: bool) -> Chapter:
     """A match, with whichever of a model, its scores and its explanation it has."""
     summary, trips = result.summary, result.summary["trips"]
-    matched = summary["tally"]["matched"] / summary["rows"]
+    matched = summary["tally"]["gps"]["matched"] / summary["rows"]
     tiles = [
         Tile(f"{trips['with_route']:,}", "trips with a route"),
         Tile(f"{trips['km']:,.0f} km", "driven"),
         Tile(f"{matched:.1%}", "of GPS fixes placed on a road"),
     ]
-    lead = [*privacy.findings(summary, identify)[:1], *_traffic_findings(result, identify)]
+    lead = _traffic_findings(result, identify)
     if "score" in result.parts:
-        tiles += _score_tiles(result.parts["score"])[1:2]
+        tiles += _flow_tiles(result.parts["score"])
         lead += _flow_finding(result.parts["score"])
     if "explanation" in result.parts:
         lead += _choice_findings(result.parts["explanation"])
@@ -42,6 +56,7 @@ def _run(result: Result, identify: bool) -> Chapter:
         f"{summary['network']['links']:,} one-way stretches of road (links). Flows count this "
         "fleet's trips, not all traffic.",
         tiles=tiles,
+        codes=["matched"],
         lead=lead,
         opening=[attempt(maps.network_map, result, identify=identify)],
         trust=[
@@ -53,7 +68,7 @@ def _run(result: Result, identify: bool) -> Chapter:
             Section(
                 "Traffic",
                 [
-                    attempt(traffic.speed_by_hour, result),
+                    attempt(traffic.speed_by_hour, result, identify=identify),
                     attempt(traffic.busiest_streets, result, identify=identify),
                 ],
             ),
@@ -74,11 +89,18 @@ def _run(result: Result, identify: bool) -> Chapter:
 
 
 def _traffic_findings(result: Result, identify: bool) -> list[str]:
-    sentences = []
+    sentences, links = [], result.scan("links").select("link_id").collect()
+    if not identify and not privacy.is_shared(result, links).any():
+        sentences.append(
+            f"No link has {FEW} vehicles, so maps, streets and hours would show where somebody "
+            f"goes, and are left out. A report made with {option('identify')} has them."
+        )
     for name, km, _ in traffic.streets(result, identify).head(1).iter_rows():
         sentences.append(f"The fleet drove furthest on {name}: {km:,.0f} km.")
     hours = (
-        traffic.hours(result).filter(pl.col("trips") >= TRIPS_TO_QUOTE).sort("speed_kmh", "hour")
+        traffic.hours(result, identify)
+        .filter(pl.col("trips") >= TRIPS_TO_QUOTE)
+        .sort("speed_kmh", "hour")
     )
     if len(hours) > 1:
         slow, fast = (
@@ -89,16 +111,10 @@ def _traffic_findings(result: Result, identify: bool) -> list[str]:
     return sentences
 
 
-def _score_tiles(score: Result) -> list[Tile]:
-    own = score.summary["scores"][score.summary["model"]]
-    tiles = [Tile(f"{score.summary['routes']:,}", "test trips")]
-    if own["flow_r2"] is not None:
-        tiles.append(
-            Tile(
-                f"{own['flow_r2']:.2f}", "fit of predicted flows on unseen trips (R²; 1 is perfect)"
-            )
-        )
-    return [*tiles, Tile(f"{own['exact']:.0%}", "of routes predicted exactly")]
+def _flow_tiles(score: Result) -> list[Tile]:
+    fit = score.summary["scores"][score.summary["model"]]["flow_r2"]
+    label = "fit of predicted flows on unseen trips (R²; 1 is perfect)"
+    return [] if fit is None else [Tile(f"{fit:.2f}", label)]
 
 
 def _flow_finding(score: Result) -> list[str]:
@@ -155,13 +171,18 @@ def _model(result: Result, identify: bool) -> Chapter:
 
 
 def _score(result: Result, identify: bool) -> Chapter:
+    exact = result.summary["scores"][result.summary["model"]]["exact"]
     return chapter(
         result,
         identify,
         "A route choice model, tested",
         f"The {result.summary['model']} model and the shortest path, against routes that "
         "were driven.",
-        tiles=_score_tiles(result),
+        tiles=[
+            Tile(f"{result.summary['routes']:,}", "test trips"),
+            *_flow_tiles(result),
+            Tile(f"{exact:.0%}", "of routes predicted exactly"),
+        ],
         opening=[attempt(maps.flow_maps, result, identify=identify)],
         trust=[attempt(scores.road_scores, result), attempt(scores.flow_fit, result)],
     )
@@ -173,6 +194,7 @@ def _explanation(result: Result, identify: bool) -> Chapter:
         identify,
         "How drivers choose their routes",
         f"What the {result.summary['model']} model has learned.",
+        codes=(),
         lead=_choice_findings(result),
         opening=_preferences(result).figures,
         sections=[_fit(result)],
@@ -208,6 +230,7 @@ def _models_compared(result: Result, identify: bool) -> Chapter:
         "Route choice models compared",
         f"Each is scored on the same {result.summary['test_routes']:,} routes, which none "
         "learned from.",
+        codes=(),
         lead=scores.leaders(result, identify),
         opening=[attempt(scores.model_comparison, result)],
         trust=[attempt(scores.road_scores, result)],
@@ -229,8 +252,8 @@ def _matchers_compared(result: Result, identify: bool) -> Chapter:
         result,
         identify,
         "Map matchers compared",
-        f"Each matched the same {result.summary['tally']['fixes']:,} fixes, whose true "
-        "routes are known.",
+        f"Each matched the same {result.summary['rows']:,} fixes, whose true routes are known.",
+        codes=(),
         lead=scores.leaders(result, identify),
         opening=[attempt(scores.matcher_comparison, result, identify=identify)],
         trust=[
@@ -256,20 +279,20 @@ def _trained_matcher(result: Result, identify: bool) -> Chapter:
 
 
 def _simulation(result: Result, identify: bool) -> Chapter:
-    tiles = [Tile(f"{count:,}", name) for name, count in result.summary["tally"].items()]
+    tiles = [Tile(f"{result.summary[name]:,}", name) for name in ("trips", "fixes")]
     subtitle = "Made-up trips whose true routes are known, on which to test matchers and models."
     return chapter(result, identify, "Simulated GPS", subtitle, tiles=tiles)
 
 
-PAGES: dict[str, Callable[[Result, bool], Chapter]] = {
-    words.RUN: _run,
-    words.MATCH: _run,
-    words.MODEL: _model,
-    words.SCORE: _score,
-    words.EXPLANATION: _explanation,
-    words.PREDICTION: _prediction,
-    words.MODELS_COMPARED: _models_compared,
-    words.MATCHERS_COMPARED: _matchers_compared,
-    words.TRAINED_MATCHER: _trained_matcher,
-    words.SIMULATION: _simulation,
+PAGES: dict[type[Result], Callable[[Result, bool], Chapter]] = {
+    RoadRun: _run,
+    Match: _run,
+    Model: _model,
+    Score: _score,
+    Explanation: _explanation,
+    Prediction: _prediction,
+    ModelComparison: _models_compared,
+    MatcherComparison: _matchers_compared,
+    TrainedMatcher: _trained_matcher,
+    RoadSimulation: _simulation,
 }

@@ -2,7 +2,12 @@
 
 import polars as pl
 
-from viatrace.io.results import Result
+from viatrace.io.results import (
+    MatcherComparison,
+    ModelComparison,
+    Result,
+    Score,
+)
 from viatrace.report import privacy
 from viatrace.report.draw import charts
 from viatrace.report.draw.figure import DataTable, Figure, View
@@ -52,8 +57,13 @@ def leaders(comparison: Result, identify: bool) -> list[str]:
 
 
 def road_scores(source: ResultSource, *, identify: bool = False) -> Figure:
-    """The table of scores of a model, or of a comparison of models or matchers."""
-    result = find(source, words.SCORE, words.MODELS_COMPARED, words.MATCHERS_COMPARED)
+    """The table of scores of a model, or of a comparison of models or matchers.
+
+    Args:
+        source: A result or its folder.
+        identify: Show ids, dates, whole traces and what few vehicles did.
+    """
+    result = find(source, Score, ModelComparison, MatcherComparison)
     scores = _named(read(result, "scores"), identify)
     measures, matchers = _measures(scores), "matcher" in scores
     headings = {"name": "Matcher" if matchers else "Model"}
@@ -73,8 +83,12 @@ def road_scores(source: ResultSource, *, identify: bool = False) -> Figure:
 
 
 def flow_fit(source: ResultSource) -> Figure:
-    """Predicted against observed trips on each link, for the test trips."""
-    result = find(source, words.SCORE, words.MODELS_COMPARED)
+    """Predicted against observed trips on each link, for the test trips.
+
+    Args:
+        source: A result or its folder.
+    """
+    result = find(source, Score, ModelComparison)
     flows = read(result, "flows")
     models = model_flows(result, flows)
     flows = some(flows.filter(pl.max_horizontal("observed", *models) >= 0.5), "flows")
@@ -106,8 +120,12 @@ def flow_fit(source: ResultSource) -> Figure:
 
 
 def model_comparison(source: ResultSource) -> Figure:
-    """Every model on every measure, with 95% intervals, for each size of training set."""
-    result = find(source, words.MODELS_COMPARED)
+    """Every model on every measure, with 95% intervals, for each size of training set.
+
+    Args:
+        source: A result or its folder.
+    """
+    result = find(source, ModelComparison)
     scores, intervals = _named(read(result, "scores"), True), read(result, "intervals")
     views = []
     for of_size in scores.sort("size", descending=True, maintain_order=True).partition_by("size"):
@@ -130,8 +148,13 @@ def model_comparison(source: ResultSource) -> Figure:
 
 
 def matcher_comparison(source: ResultSource, *, identify: bool = False) -> Figure:
-    """Every matcher on every measure."""
-    scores = _named(read(find(source, words.MATCHERS_COMPARED), "scores"), identify)
+    """Every matcher on every measure.
+
+    Args:
+        source: A result or its folder.
+        identify: Show ids, dates, whole traces and what few vehicles did.
+    """
+    scores = _named(read(find(source, MatcherComparison), "scores"), identify)
     panels = [
         _ranked(scores.select("name", value=name), m) for name, m in _measures(scores).items()
     ]
@@ -143,8 +166,13 @@ def _ranked(frame: pl.DataFrame, measure: Measure) -> Panel:
 
 
 def matcher_errors(source: ResultSource, *, identify: bool = False) -> Figure:
-    """The share of each matcher's trips that are right, nearly right, or far wrong."""
-    trips = find(source, words.MATCHERS_COMPARED).scan("trips")
+    """The share of each matcher's trips that are right, nearly right, or far wrong.
+
+    Args:
+        source: A result or its folder.
+        identify: Show ids, dates, whole traces and what few vehicles did.
+    """
+    trips = find(source, MatcherComparison).scan("trips")
     labels = ["under 1%", "1 to 5%", "5 to 20%", "20% or more"]
     scale = Scale("Mismatch", [BLUE, SKY, SAND, ORANGE], labels, edges=[0.01, 0.05, 0.2])
     counts = (

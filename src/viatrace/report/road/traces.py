@@ -7,14 +7,17 @@ import numpy as np
 import polars as pl
 import shapely
 
-from viatrace.arrays import Floats
-from viatrace.io.results import Result
+from viatrace.arrays import Flags, Floats
+from viatrace.io.results import (
+    Match,
+    Result,
+)
+from viatrace.io.results.privacy import FEW, vehicle_of
 from viatrace.report.account import MEANINGS
 from viatrace.report.draw.figure import DataTable, Figure, View
 from viatrace.report.draw.marks import Mark
 from viatrace.report.draw.palette import BLUE, LIGHT, NAVY, ORANGE, ORANGES, SKY, Scale, solid
-from viatrace.report.privacy import FEW_TRIPS, TRIM_M
-from viatrace.report.road import words
+from viatrace.report.privacy import TRIM_M, is_shared
 from viatrace.report.road.plane import (
     METRES_PER_DEGREE,
     Plane,
@@ -34,6 +37,7 @@ MOST_FIXES, ROUTE_VERTICES = 2_000, 4_000  # drawn of one trip
 NEARBY_M, NEARBY_LINKS = 250.0, 2_500  # the roads drawn around it
 # A circle is drawn as a polygon inside it, and places are rounded to the metre.
 TRIM_RADIUS_M = TRIM_M + 3
+STEP_M = 20.0  # a route is cut to this length, and each step shown or hidden whole
 
 OFF_MAP = {"off_network": "No road fits", "wrong_way": "Against a one-way street"}
 PLACES, PLACE_M = 15, 150.0  # how many are shown, and the size of one
@@ -63,19 +67,31 @@ class _Map:
 
 
 def trip_inspector(source: ResultSource, *, identify: bool = False) -> Figure:
-    """Fixes over the matched route, for the least confident trips and a few typical ones."""
-    result = find(source, words.RUN, words.MATCH)
-    trips = _chosen_trips(result.scan("routes"), 0 if identify else 3 * TRIM_M)
+    """Fixes over the matched route, for the least confident trips and a few typical ones.
+
+    Args:
+        source: A result or its folder.
+        identify: Show ids, dates, whole traces and what few vehicles did.
+    """
+    result = find(source, Match)
+    trips = _chosen_trips(result.scan("routes"), identify)
     wanted = pl.col("trip_id").is_in(trips["trip_id"].implode())
-    routes = stream(result.scan("routes").filter(wanted).select("trip_id", "piece", "geometry"))
+    routes = stream(
+        result.scan("routes").filter(wanted).select("trip_id", "piece", "links", "geometry")
+    )
     fixes = stream(_readable(result).filter(wanted))
     city = _Map(result)
     fixes = city.plane.locate(fixes).sort("time", "lon", "lat")
+    links = city.links.select("link_id", metres=shapely.length(city.shapes))
+    links = links.with_columns(shared=identify or is_shared(result, links))
     views: list[View] = []
     for trip in trips.iter_rows(named=True):
         own = pl.col("trip_id") == trip["trip_id"]
-        pieces = city.plane.shapes(routes.filter(own).sort("piece")["geometry"].drop_nulls())
-        if marks := _trip_marks(pieces, fixes.filter(own), identify):
+        route = routes.filter(own).sort("piece").drop_nulls("geometry")
+        driven = route.select(link_id=pl.col("links").explode(empty_as_null=False))
+        driven = driven.join(links, "link_id", maintain_order="left")
+        pieces = city.plane.shapes(route["geometry"])
+        if marks := _trip_marks(pieces, driven, fixes.filter(own), identify):
             drawn = (
                 pl.concat(mark.rows.select("x", "y") for mark in marks[:2]).drop_nans().to_numpy()
             )
@@ -89,7 +105,8 @@ def trip_inspector(source: ResultSource, *, identify: bool = False) -> Figure:
     trimmed = (
         ""
         if identify
-        else f" All within {TRIM_M:.0f} m of a trip's ends is left out, as are very short trips."
+        else f" A vehicle has one trip here, from the first link that {FEW} vehicles use to the "
+        f"last, and with nothing within {TRIM_M:.0f} m of its ends."
     )
     return Figure(
         "Trip inspector",
@@ -110,8 +127,10 @@ def _not_far(points: Floats, route: Floats) -> Floats:
 
 
 def _readable(result: Result) -> pl.LazyFrame:
-    points = result.scan("points").select("trip_id", "status", "time", "lon", "lat")
-    return points.filter(pl.col("status") != "unreadable").drop_nulls()
+    points = result.scan("points").select("trip_id", "status", "time", "lon", "lat", "link_id")
+    return points.filter(pl.col("status") != "unreadable").drop_nulls(
+        pl.selectors.exclude("link_id")
+    )
 
 
 def trip_confidence(routes: pl.LazyFrame) -> pl.LazyFrame:
@@ -128,13 +147,20 @@ def trip_confidence(routes: pl.LazyFrame) -> pl.LazyFrame:
     )
 
 
-def _chosen_trips(routes: pl.LazyFrame, shortest_m: float) -> pl.DataFrame:
-    trips = stream(trip_confidence(routes).filter(pl.col("length_m") > shortest_m))
+def _vehicles(routes: pl.LazyFrame) -> pl.LazyFrame:
+    return routes.filter(piece=0).select("trip_id", vehicle=vehicle_of(routes))
+
+
+def _chosen_trips(routes: pl.LazyFrame, identify: bool) -> pl.DataFrame:
+    long = trip_confidence(routes).filter(pl.col("length_m") > (0 if identify else 3 * TRIM_M))
+    trips = stream(long.join(_vehicles(routes), "trip_id"))
     trips = some(trips, "trip long enough to show without its ends")
     trips = trips.sort("confidence", "breaks", "trip_id", descending=[False, True, False])
     place, broken = pl.int_range(pl.len()), pl.col("breaks") > 0
     typical = (place - pl.len() // 2).is_between(0, TYPICAL - 1)
-    return trips.filter((place < DOUBTFUL) | (broken & (broken.cum_sum() <= BROKEN)) | typical)
+    trips = trips.filter((place < DOUBTFUL) | (broken & (broken.cum_sum() <= BROKEN)) | typical)
+    # Several trips to one door would ring it, and so show where it is.
+    return trips if identify else trips.filter(pl.col("vehicle").is_first_distinct())
 
 
 def _trip_words(number: int, trip: dict[str, Any], identify: bool) -> str:
@@ -148,21 +174,32 @@ def _trip_words(number: int, trip: dict[str, Any], identify: bool) -> str:
     return f"{number}: {', '.join(facts)}"
 
 
-def _trip_marks(pieces: Shapes, fixes: pl.DataFrame, identify: bool) -> list[Mark]:
+def _trip_marks(
+    pieces: Shapes, driven: pl.DataFrame, fixes: pl.DataFrame, identify: bool
+) -> list[Mark]:
     """The route, the matched fixes, the other fixes, then the start and any breaks."""
-    if not len(pieces) or not len(fixes):
+    if not driven["shared"].any() or not len(fixes):
         return []
-    first, last = (shapely.get_point(pieces, end) for end in (0, -1))
-    breaks = np.column_stack([last[:-1], first[1:]]).ravel()
+    xy, piece = shapely.get_coordinates(shapely.segmentize(pieces, STEP_M), return_index=True)
+    joined, shown = np.diff(piece) == 0, np.ones(len(xy), bool)
     if not identify:
-        ends = shapely.points(fixes.filter(_is_an_end()).select("x", "y").to_numpy())
-        hidden = shapely.buffer(shapely.multipoints([first[0], last[-1], *ends]), TRIM_RADIUS_M)
-        pieces = shapely.difference(pieces, hidden)
-        pieces, breaks = (
-            pieces[~shapely.is_empty(pieces)],
-            breaks[~shapely.intersects(hidden, breaks)],
+        ends = np.vstack([xy[[0, -1]], fixes.filter(_is_an_end()).select("x", "y").to_numpy()])
+        hidden = shapely.buffer(shapely.multipoints(ends), TRIM_RADIUS_M)
+        along_m = np.append(0, np.cumsum(np.hypot(*np.diff(xy, axis=0).T) * joined))
+        head_m, tail_m = (
+            way["metres"].head(way["shared"].arg_true()[0]).sum() for way in (driven, driven[::-1])
         )
-        fixes = fixes.filter(~shapely.intersects_xy(hidden, fixes.select("x", "y").to_numpy()))
+        shown = (along_m >= head_m) & (along_m <= along_m[-1] - tail_m)
+        shown &= ~shapely.intersects_xy(hidden, xy)
+        on_shared = pl.col("link_id").is_in(driven.filter("shared")["link_id"].implode())
+        times = pl.col("time").filter(on_shared)
+        fixes = fixes.filter(
+            pl.col("time").is_between(times.min(), times.max()),
+            ~shapely.intersects_xy(hidden, fixes.select("x", "y").to_numpy()),
+        )
+    breaks = np.flatnonzero(~joined)[:, None] + (0, 1)
+    breaks = xy[breaks[shown[breaks]]]
+    pieces = _lines(xy, joined & shown[:-1] & shown[1:])
     if not len(pieces) or not len(fixes):
         return []
     fixes = fixes.gather_every(math.ceil(len(fixes) / MOST_FIXES))
@@ -174,7 +211,7 @@ def _trip_marks(pieces: Shapes, fixes: pl.DataFrame, identify: bool) -> list[Mar
         outcome,
     )
     matched = fixes["status"] == "matched"
-    gaps = pl.DataFrame(shapely.get_coordinates(breaks).round(), ["x", "y"], orient="row")
+    gaps = pl.DataFrame(breaks.round(), ["x", "y"], orient="row")
     return [
         outline(pieces, solid(SKY, "Matched route"), 5, ROUTE_VERTICES),
         Mark("dots", rows.filter(matched), solid(NAVY, "Matched fix"), 5),
@@ -182,6 +219,16 @@ def _trip_marks(pieces: Shapes, fixes: pl.DataFrame, identify: bool) -> list[Mar
         Mark("rings", rows.head(1).select("x", "y"), solid(BLUE, "First fix shown"), 15),
         Mark("crosses", gaps, solid(ORANGES[4], "Break in the route"), 14),
     ]
+
+
+def _lines(xy: Floats, drawn: Flags) -> Shapes:
+    """The drawn steps between vertices, as lines. A step that laps repeat is in them once."""
+    steps = pl.DataFrame(np.hstack([xy[:-1], xy[1:]])[drawn].round(1), orient="row")
+    first = steps.select(pl.struct(pl.all()).is_first_distinct()).to_series().to_numpy()
+    step = np.flatnonzero(drawn)[first]
+    line = np.cumsum(np.diff(step, prepend=-2) > 1) - 1
+    ends = xy[step[:, None] + (0, 1)].reshape(-1, 2)
+    return shapely.linestrings(ends, indices=line.repeat(2)) if len(step) else np.empty(0)
 
 
 def _is_an_end() -> pl.Expr:
@@ -194,9 +241,14 @@ def _is_an_end() -> pl.Expr:
 
 
 def off_map_places(source: ResultSource, *, identify: bool = False) -> Figure:
-    """Where the traces of several trips find no road, or run against a one-way street."""
-    result = find(source, words.RUN, words.MATCH)
-    count = sum(result.summary["tally"].get(status, 0) for status in OFF_MAP)
+    """Where the traces of several vehicles find no road, or run against a one-way street.
+
+    Args:
+        source: A result or its folder.
+        identify: Show ids, dates, whole traces and what few vehicles did.
+    """
+    result = find(source, Match)
+    count = sum(result.summary["tally"]["gps"].get(status, 0) for status in OFF_MAP)
     require(count, "fixes off the map")
     one_in = math.ceil(count / MOST_OFF_MAP)
     points = (
@@ -205,8 +257,11 @@ def off_map_places(source: ResultSource, *, identify: bool = False) -> Figure:
         else _readable(result)
     )
     fixes = stream(points.filter(pl.col("status").is_in(list(OFF_MAP))))
-    if not identify:
-        fixes = _away_from_ends(fixes, points)
+    if identify:
+        fixes = fixes.with_columns(vehicle="trip_id")
+    else:  # the trips that have no route count as one vehicle
+        owners = stream(_vehicles(result.scan("routes")))
+        fixes = _away_from_ends(fixes, points).join(owners, "trip_id", "left")
     city = _Map(result)
     fixes = city.plane.locate(fixes.sort("lon", "lat", "trip_id", "status"))
     views, rows = [], []
@@ -224,7 +279,7 @@ def off_map_places(source: ResultSource, *, identify: bool = False) -> Figure:
         grey = city.roads_near(np.array([around(axes, 1)]), 1, 2)
         panel = map_panel(axes, [grey, Mark("dots", dots, scale, 7, 0.8)], 360)
         views.append(View([panel], [f"{number}: near {street}" if street else str(number)]))
-    require(views, f"place where {FEW_TRIPS} trips leave the map")
+    require(views, f"place where {FEW} vehicles leave the map")
     headings = ["Place", "Near", "Mostly", "Trips", "Fixes", "Latitude", "Longitude"]
     frame = pl.DataFrame(rows, headings, orient="row")
     sampled = f" Counts are for one trip in {one_in}." if one_in > 1 else ""
@@ -256,16 +311,16 @@ def _away_from_ends(fixes: pl.DataFrame, points: pl.LazyFrame) -> pl.DataFrame:
 
 
 def _places(fixes: pl.DataFrame) -> list[pl.DataFrame]:
-    """The fixes around each of the grid cells that the most trips share, no fix twice."""
+    """The fixes around each of the grid cells that the most vehicles share, no fix twice."""
     cells = fixes.group_by(
         (pl.col("x", "y") // PLACE_M).name.prefix("cell_"), maintain_order=True
-    ).agg(pl.col("x", "y").median(), trips=pl.col("trip_id").n_unique())
+    ).agg(pl.col("x", "y").median(), trips=pl.col("vehicle").n_unique())
     cells = cells.sort("trips", descending=True, maintain_order=True).head(10 * PLACES)
     found = []
     for x, y in cells.select("x", "y").iter_rows():
         distance = ((pl.col("x") - x) ** 2 + (pl.col("y") - y) ** 2).sqrt()
         here = fixes.filter(distance <= PLACE_M)
-        if here["trip_id"].n_unique() >= FEW_TRIPS:
+        if here["vehicle"].n_unique() >= FEW:
             found.append(here)
             fixes = fixes.filter(distance > 2 * PLACE_M)
     return sorted(found, key=lambda here: -here["trip_id"].n_unique())[:PLACES]

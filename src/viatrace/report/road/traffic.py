@@ -2,14 +2,18 @@
 
 import polars as pl
 
-from viatrace.io.results import Result
+from viatrace.io.results import (
+    Match,
+    Prediction,
+    Result,
+)
+from viatrace.io.results.privacy import FEW, vehicle_of
 from viatrace.report.draw import charts
 from viatrace.report.draw.charts import HOUR_MIN
 from viatrace.report.draw.figure import DataTable, Figure, View
 from viatrace.report.draw.marks import Panel
 from viatrace.report.draw.palette import BLUE, ORANGE, solid
-from viatrace.report.privacy import FEW_TRIPS
-from viatrace.report.road import words
+from viatrace.report.privacy import is_shared
 from viatrace.report.road.traces import trip_confidence
 from viatrace.report.source import ResultSource, find, read, require, some, stream
 
@@ -17,30 +21,33 @@ STREETS = 100
 CONFIDENCE_EDGES = 0.5, 0.8, 0.9, 0.95, 0.99
 
 
-def hours(result: Result) -> pl.DataFrame:
+def hours(result: Result, identify: bool) -> pl.DataFrame:
     """The `trips` that left in each `hour`, and their `speed_kmh`."""
     seconds = (pl.col("arrive") - pl.col("depart")).dt.total_seconds()
-    hourly = (
-        result.scan("routes")
-        .group_by(hour=pl.col("depart").dt.hour().cast(pl.Int32))
-        .agg(
-            trips=(pl.col("piece") == 0).sum(),
-            metres=pl.col("length_m").sum(),
-            seconds=seconds.sum(),
-        )
+    routes = result.scan("routes")
+    hourly = routes.group_by(hour=pl.col("depart").dt.hour().cast(pl.Int32)).agg(
+        trips=(pl.col("piece") == 0).sum(),
+        metres=pl.col("length_m").sum(),
+        seconds=seconds.sum(),
+        vehicles=vehicle_of(routes).n_unique(),
     )
     speed_kmh = (3.6 * pl.col("metres") / pl.col("seconds")).round(1)
     return (
         stream(hourly)
-        .filter(pl.col("seconds") > 0)
+        .filter(pl.col("seconds") > 0, pl.col("vehicles") >= (1 if identify else FEW))
         .select("hour", "trips", speed_kmh=speed_kmh)
         .sort("hour")
     )
 
 
-def speed_by_hour(source: ResultSource) -> Figure:
-    """Trips and their mean speed, by the hour in which they left."""
-    hourly = some(hours(find(source, words.RUN, words.MATCH)), "trips")
+def speed_by_hour(source: ResultSource, *, identify: bool = False) -> Figure:
+    """Trips and their mean speed, by the hour in which they left.
+
+    Args:
+        source: A result or its folder.
+        identify: Show ids, dates, whole traces and what few vehicles did.
+    """
+    hourly = some(hours(find(source, Match), identify), "trips")
     start = pl.col("hour") * HOUR_MIN
     tips = (
         charts.clock_words(start).alias("From"),
@@ -55,7 +62,8 @@ def speed_by_hour(source: ResultSource) -> Figure:
     speed = Panel(x, charts.axis("Mean speed (km/h)", hourly["speed_kmh"]), line, trips.height)
     return Figure(
         "The fleet's day",
-        "All days together. Speed is distance over time from door to door, so it includes stops.",
+        "All days together. Speed is distance over time from door to door, so it includes stops."
+        + f" Hours with under {FEW} vehicles are left out." * (not identify),
         [View([trips, speed])],
         columns=2,
     )
@@ -66,14 +74,17 @@ def streets(result: Result, identify: bool) -> pl.DataFrame:
     links = result.scan("links").select(pl.col("^(link_id|name|trips|length_m)$")).collect()
     name = _street(links, identify)
     return (
-        links.filter(pl.col("trips") > 0)
+        links.with_columns(shown=identify or is_shared(result, links))
+        .filter(pl.col("trips") > 0)
         .group_by(name, maintain_order=True)
         .agg(
             km=((pl.col("trips") * pl.col("length_m")).sum() / 1000).round(3),
             trips=pl.col("trips").max(),
+            shown=pl.col("shown").any(),
         )
         .drop_nulls()
-        .filter(pl.col("trips") >= (1 if identify else FEW_TRIPS))
+        .filter("shown")
+        .drop("shown")
         .sort("km", descending=True, maintain_order=True)
     )
 
@@ -85,8 +96,13 @@ def _street(links: pl.DataFrame, identify: bool) -> pl.Expr:
 
 
 def busiest_streets(source: ResultSource, *, identify: bool = False) -> Figure:
-    """The streets on which the fleet drives furthest."""
-    found = some(streets(find(source, words.RUN, words.MATCH), identify), "named streets")
+    """The streets on which the fleet drives furthest.
+
+    Args:
+        source: A result or its folder.
+        identify: Show ids, dates, whole traces and what few vehicles did.
+    """
+    found = some(streets(find(source, Match), identify), "named streets")
     frame = found.head(STREETS).rename(
         {"km": "Driven (vehicle-km)", "trips": "Trips on its busiest link"}
     )
@@ -98,12 +114,18 @@ def busiest_streets(source: ResultSource, *, identify: bool = False) -> Figure:
 
 
 def changed_streets(source: ResultSource, *, identify: bool = False) -> Figure:
-    """The streets that gain or lose most in a scenario, each by its most changed link."""
-    flows = read(find(source, words.PREDICTION), "flows")
+    """The streets that gain or lose most in a scenario, each by its most changed link.
+
+    Args:
+        source: A result or its folder.
+        identify: Show ids, dates, whole traces and what few vehicles did.
+    """
+    result = find(source, Prediction)
+    flows = read(result, "flows")
     require("change" in flows, "scenario")
     size = pl.col("change").abs()
     frame = (
-        flows.filter(size >= 0.05)
+        flows.filter(size >= 0.05, identify or is_shared(result, flows))
         .sort(size, descending=True, maintain_order=True)
         .select(_street(flows, identify), Before="base_flow", After="flow", Change="change")
         .drop_nulls("Street")
@@ -121,8 +143,12 @@ def changed_streets(source: ResultSource, *, identify: bool = False) -> Figure:
 
 
 def match_confidence(source: ResultSource) -> Figure:
-    """How many trips were matched with each degree of confidence."""
-    routes = find(source, words.RUN, words.MATCH).scan("routes")
+    """How many trips were matched with each degree of confidence.
+
+    Args:
+        source: A result or its folder.
+    """
+    routes = find(source, Match).scan("routes")
     return Figure(
         "How sure the matching is",
         "Trips by the share of their route that the matcher expects to be right.",

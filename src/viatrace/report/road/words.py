@@ -1,13 +1,8 @@
-"""The kinds of road result, and plain words for their features, measures and models."""
+"""Plain words for road features, measures and models."""
 
 from typing import NamedTuple
 
 import polars as pl
-
-RUN, MATCH, MODEL = "road run", "road match", "road model"
-SCORE, PREDICTION, EXPLANATION = "road score", "road prediction", "road explanation"
-MODELS_COMPARED, MATCHERS_COMPARED = "model comparison", "matcher comparison"
-SIMULATION, TRAINED_MATCHER = "road simulation", "trained matcher"
 
 
 class Measure(NamedTuple):

@@ -6,8 +6,10 @@ import numpy as np
 import polars as pl
 
 from viatrace.arrays import Ints
-from viatrace.errors import InputError
-from viatrace.io.results.tally import describe_tally
+from viatrace.errors import InputError, option
+from viatrace.io.results import Result
+from viatrace.io.results.findings import Finding, caveat, note
+from viatrace.io.results.summary import describe_tally
 from viatrace.io.tables import Column, Schema, Source, Table, files_on_disk, pick_schema, read_table
 from viatrace.road.assignment.places import ZONE_LINKS, Access, read_zones
 from viatrace.road.choice.inputs.common import DEPART, degrees, hours_of, with_departures
@@ -20,6 +22,7 @@ from viatrace.road.choice.inputs.route_lists import (
     tally_rows,
 )
 from viatrace.road.choice.mdp import Mdp
+from viatrace.road.columns import id_column
 from viatrace.road.network.places import in_metres
 from viatrace.road.routing.routes import NO_HOUR, Trips
 from viatrace.settings import Settings
@@ -49,7 +52,8 @@ def _schema(*fields: str) -> Schema:
     weight = Column(
         "trips", "number", False, ("weight", "demand", "volume", "count", "flow", "出行量")
     )
-    return Schema("TRIPS", [*ends, weight, Column("trip_id", "id", required=False), DEPART])
+    ids = [id_column(name, required=False) for name in ("trip_id", "vehicle_id")]
+    return Schema("TRIPS", [*ends, weight, *ids, DEPART])
 
 
 _BY_LINK, _BY_PLACE, _BY_ZONE = _schema("link"), _schema("lon", "lat"), _schema("zone")
@@ -64,7 +68,7 @@ class Demand:
         self.zones, self.settings = zones, settings
         self.route_tally: dict[str, int] | None = None
         """What became of a match's routes, of which only the usable ones are trips."""
-        if isinstance(source, Observed) or as_result(source) is not None:
+        if isinstance(source, Observed | Result) or as_result(source) is not None:
             source, self.route_tally, self.files = _ends_of_routes(source, settings)
             settings = Settings()  # the user's column names and formats are not for this frame
         else:
@@ -75,22 +79,26 @@ class Demand:
         self.table = replace(table, frame=with_departures(table))
         if self.schema is _BY_ZONE and zones is None:
             raise InputError(
-                f"{table.name}: its trips run between zones. Give their shapes with --zones, "
+                f"{table.name}: its trips run between zones. Give their shapes with "
+                f"{option('zones')}, "
                 "or name the columns origin_link and destination_link if they hold links."
             )
         if self.schema is not _BY_ZONE and zones is not None:
             raise InputError(
-                "--zones: the trips have no origin_zone and destination_zone. Leave it out, or "
-                "name those columns with --column."
+                f"{option('zones')}: the trips have no origin_zone and destination_zone. "
+                "Leave it out, or "
+                f"name those columns with {option('columns')}."
             )
         self.rows = _rows(self.table)
 
     @property
-    def findings(self) -> list[str]:
+    def findings(self) -> list[Finding]:
         if self.schema is _BY_ZONE and "trips" not in self.table.frame:
-            return ["Each pair of zones counts as one trip. For more, give --column trips=THEIRS."]
-        if others := describe_tally(self.route_tally or {}, besides=USED):
-            return [f"Routes left out of the trips: {others}."]
+            text = "Each pair of zones counts as one trip. For more, give {fix}."
+            return [caveat("one_trip_a_pair", text, fix=option("columns", {"trips": "THEIRS"}))]
+        tally = self.route_tally or {}
+        if others := describe_tally(tally, besides=USED):
+            return [note("routes_left_out", f"Routes left out of the trips: {others}.", **tally)]
         return []
 
     def on(self, mdp: Mdp) -> tuple[Trips, Ints]:
@@ -122,9 +130,9 @@ class Demand:
         end = "origin" if legs.origin[0] < 0 else "destination"
         given = self.table.frame.select(f"^{end}_.*$").row(0)
         fix = (
-            "Give link ids of the model's own network, or of the one in --network."
+            f"Give link ids of the model's own network, or of the one in {option('network')}."
             if self.schema is _BY_LINK
-            else "Check that longitude and latitude are not swapped, and --crs."
+            else f"Check that longitude and latitude are not swapped, and {option('crs')}."
         )
         raise self.table.error(
             0,
@@ -138,6 +146,7 @@ class Demand:
         return access.nearest(xy, access.main)
 
     def _zone_links(self, access: Access) -> tuple[Ints, Ints]:
+        assert self.zones is not None
         zones, links = read_zones(self.zones, access, self.settings)
         ends = []
         for end in _PREFIXES:
@@ -177,6 +186,7 @@ def _ends_of_routes(
             )
     ends = frame.select(
         "trip_id",
+        "vehicle_id",
         "depart",
         origin_link=pl.col("links").list.first(),
         destination_link=pl.col("links").list.last(),

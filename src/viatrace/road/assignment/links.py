@@ -9,17 +9,18 @@ import numpy as np
 import polars as pl
 
 from viatrace.arrays import Flags
-from viatrace.errors import InputError
-from viatrace.io.tables import Column, Schema, Source, files_on_disk, read_table
+from viatrace.errors import InputError, option
+from viatrace.io.tables import Schema, Source, files_on_disk, read_table
+from viatrace.road.columns import id_column
 from viatrace.road.network import Network
 from viatrace.settings import Settings
 
-LinkChoice: TypeAlias = str | int | Sequence[str | int] | Source
-_LISTED = Schema("LINKS", [Column("link_id", "id", aliases=("way_id", "name", "street", "id"))])
+LinkChoice: TypeAlias = str | int | Sequence[str | int] | pl.Series | Source
+_LISTED = Schema("LINKS", [id_column("link_id", "way_id", "name", "street", "id")])
 
 
 def find_links(
-    choice: LinkChoice | None, network: Network, option: str, settings: Settings
+    choice: LinkChoice | None, network: Network, keyword: str, settings: Settings
 ) -> tuple[Flags, tuple[str, ...]]:
     """The links chosen by id, `way:ID` or street name, or by a table of those; and the files read.
 
@@ -32,7 +33,7 @@ def find_links(
     names = _names(network)
     # A pandas or Polars series has one dimension, and a frame two.
     several = isinstance(choice, list | tuple | set) or len(getattr(choice, "shape", ())) == 1
-    for item in cast("Iterable[Any]", choice) if several else [choice]:
+    for item in cast("Iterable[Any]", choice if several else [choice]):
         wanted = pl.Series([str(item).strip()])
         if not isinstance(item, str | int | np.integer) or _is_file(str(item)):
             wanted = read_table(item, _LISTED, settings).frame["link_id"].drop_nulls()
@@ -41,7 +42,7 @@ def find_links(
             wanted = wanted.str.strip_chars(",").str.split(",").explode().str.strip_chars()
         found = _look_up(wanted, names)
         if len(missing := found.filter(pl.col("link").is_null())):
-            raise _not_found(missing["given"][0], network, option)
+            raise _not_found(missing["given"][0], network, keyword)
         chosen[found["link"].to_numpy()] = True
     return chosen, files
 
@@ -81,7 +82,7 @@ def _look_up(wanted: pl.Series, names: pl.DataFrame) -> pl.DataFrame:
     return given.join(found, "given", "left", maintain_order="left")
 
 
-def _not_found(given: str, network: Network, option: str) -> InputError:
+def _not_found(given: str, network: Network, keyword: str) -> InputError:
     streets = network.links.get_column("name", default=pl.Series([], dtype=pl.String))
     names = streets.cast(pl.String).drop_nulls().unique().sort().to_list()
     near = [name for name in names if given and given.lower() in name.lower()][:3]
@@ -89,6 +90,6 @@ def _not_found(given: str, network: Network, option: str) -> InputError:
     quoted = ", ".join(f'"{name}"' for name in near)
     nearest = f" Nearest: {quoted}." if near else ""
     return InputError(
-        f'{option}: "{given}" is not a file, nor a link id, OSM way or street name of the '
-        f"network.{nearest}"
+        f'{option(keyword)}: "{given}" is not a file, nor a link id, OSM way or street name '
+        f"of the network.{nearest}"
     )

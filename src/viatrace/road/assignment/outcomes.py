@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from viatrace.arrays import Flags, Floats, Ints
+from viatrace.io.results.findings import note
 from viatrace.road.assignment.demand import Demand
 from viatrace.road.assignment.loading import load_trips
 from viatrace.road.choice.mdp import Mdp
@@ -35,12 +36,13 @@ class PlacedDemand:
         # Suited before any closure, so that a scenario and its base have the same drivers.
         self.choice, self.notes = choice.suited_to(self.mdp)
         if mdp.periods > 1 and (self.legs.hour == NO_HOUR).any():
-            self.notes.append("Trips with no departure time see each link's mean congestion.")
+            text = "Trips with no departure time see each link's mean congestion."
+            self.notes.append(note("mean_congestion", text))
 
-    def base(self) -> Outcome:
-        """With nothing closed, and no likeliest routes."""
+    def base(self, *, with_routes: bool) -> Outcome:
+        """With nothing closed."""
         nothing = np.zeros(self.mdp.turns.links, np.bool_)
-        return self.outcome(nothing, nothing, with_routes=False)
+        return self.outcome(nothing, nothing, with_routes=with_routes)
 
     def outcome(self, closed: Flags, selected: Flags, *, with_routes: bool = True) -> Outcome:
         legs, row, turns = self.legs, self.row, self.mdp.turns

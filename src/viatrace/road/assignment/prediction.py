@@ -1,37 +1,32 @@
 """`predict`: routes and flows for trips, as things are or in a scenario."""
 
-from typing import Any, Unpack
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import polars as pl
 
 from viatrace.arrays import Flags
-from viatrace.io.results import Result, table
-from viatrace.io.results.tally import describe_tally
+from viatrace.io.results import Prediction
+from viatrace.io.results.findings import Finding, Private, caveat, headline
+from viatrace.io.results.summary import describe_tally
 from viatrace.io.tables import Source, files_on_disk
 from viatrace.road.assignment.demand import Demand
 from viatrace.road.assignment.links import LinkChoice, find_links
 from viatrace.road.assignment.outcomes import ASSIGNED, FLOW_DECIMALS, PlacedDemand
-from viatrace.road.choice.city import Account
-from viatrace.road.choice.folder import ModelSource, load_model, model_files
+from viatrace.road.choice.folder import ModelSource, account_of, load_model, working_model
 from viatrace.road.choice.inputs.observed import RouteSource, network_of
-from viatrace.road.choice.tables import link_table
+from viatrace.road.choice.tables import link_table, repeats_vehicles, with_shared
+from viatrace.road.columns import road_settings
 from viatrace.road.network import Network
 from viatrace.road.network.likeness import shares_links
-from viatrace.settings import Options, Settings
+from viatrace.settings import DaskClient, DateOrder, documented
 
 # A trip whose expected length changes by less than this has not been diverted.
 DETOUR_M = 10.0
 SELECTED_CHANCE = 1e-3  # trips less likely than this to use a selected link are not listed
 
 
-class Prediction(Result):
-    """The likeliest route of each trip, and the expected flow on each link."""
-
-    routes = table()
-    flows = table()
-    selected = table()
-
-
+@documented
 def predict(
     model: ModelSource,
     trips: RouteSource,
@@ -42,25 +37,44 @@ def predict(
     network: Network | Source | None = None,
     pois: Source | None = None,
     select: LinkChoice | None = None,
-    **options: Unpack[Options],
+    columns: Mapping[str, str] | None = None,
+    encoding: str | None = None,
+    timezone: str | None = None,
+    date_order: DateOrder | None = None,
+    crs: str | None = None,
+    network_crs: str | None = None,
+    two_way: str | None = None,
+    seed: int = 0,
+    workers: int | None = None,
+    scheduler: str | DaskClient | None = None,
 ) -> Prediction:
-    """Predict routes, times and link flows for trips by link, coordinates or zone, or a match's.
+    """Predict routes, times and link flows, as things are or in a scenario.
 
     `close`, `traffic`, `network` and `pois` make a scenario, which is compared with the city that
-    the model learned on. `select` picks out the trips that use some links.
+    the model learned on.
+
+    Args:
+        model: A model or a whole run, or the folder of either.
+        trips: Origins and destinations as links, places or zones; or a match or its folder.
+        zones: The polygons or centres of the zones that the trips name.
+        close: Links to close: ids, OSM ways or street names with commas between, or their table.
+        traffic: Speeds by link and hour, in place of the fleet's: a table, or Amap replies.
+        network: An edited map, or another city.
+        pois: Points of interest, in place of those in an OSM extract: a table, or Amap replies.
+        select: Links whose trips to trace, given in the same way as those to close.
     """
-    settings = Settings(**options)
+    settings = road_settings(locals())
     model = load_model(model)
-    name, choice, city = model.fitted
-    account = Account({"model": model_files(model)})
-    other = None if network is None else network_of(trips, network, options)
+    name, choice, city = working_model(model)
+    account = account_of(model)
+    other = None if network is None else network_of(trips, network, settings)
     mdp = city.changed(other, traffic, pois, settings, account)
-    closed, account.inputs["close"] = find_links(close, mdp.network, "--close", settings)
-    selected, account.inputs["select"] = find_links(select, mdp.network, "--select", settings)
+    closed, account.inputs["close"] = find_links(close, mdp.network, "close", settings)
+    selected, account.inputs["select"] = find_links(select, mdp.network, "select", settings)
     demand = Demand(trips, zones, mdp.network.timezone, settings)
     account.inputs |= {"trips": demand.files, "zones": files_on_disk(zones)}
     if demand.route_tally is not None:
-        account.tallies["routes"] = demand.route_tally
+        account.tally["routes"] = demand.route_tally
 
     placed = PlacedDemand(choice, mdp, demand, settings)
     demand.refuse_if_lost(placed.legs)
@@ -70,30 +84,33 @@ def predict(
     flows: dict[str, Any] = {"flow": case.flow}
     if select is not None:
         flows |= {"selected": selected, "selected_flow": case.selected_flow}
-    links = link_table(mdp.network, flows)
+    links, used, given = link_table(mdp.network, flows), [rows["links"]], demand.table.frame
     by_status = rows.group_by("status").agg(pl.col("trips").sort().sum()).sort("status")
     weights = dict(by_status.iter_rows())
-    headlines = [_assigned(rows)]
+    findings = [_assigned(rows)]
     if unassigned := describe_tally(weights, besides=ASSIGNED):
-        headlines.append(f"Not assigned: {unassigned}.")
+        findings.append(caveat("unassigned", f"Not assigned: {unassigned}.", **weights))
     # Another city has nothing in common with the model's own, so there is no change to report.
     if (mdp is not city.mdp or closed.any()) and shares_links(city.network, mdp.known_link):
-        base = (
-            placed if mdp is city.mdp else PlacedDemand(choice, city.mdp, demand, settings)
-        ).base()
+        before = placed if mdp is city.mdp else PlacedDemand(choice, city.mdp, demand, settings)
+        base = before.base(with_routes=repeats_vehicles(given))
         rows = _with_detours(rows, base.rows)
         links = _with_change(links, closed, link_table(city.network, {"base_flow": base.flow}))
-        headlines += _changes(rows, links, int(closed.sum()))
+        used.append(base.rows["links"])
+    links = with_shared(links, given, *used)
+    if "change" in links:
+        findings += _changes(rows, links, int(closed.sum()))
 
     tables = {"routes": rows.drop("selected") if select is None else rows, "flows": links}
     if select is not None:
         tables["selected"] = _selected_trips(rows)
-        users = (rows["trips"] * rows["selected"]).sum()
-        headlines.append(f"{users:,.1f} trips are expected to use the selected links.")
-    account.tallies["trips"] = dict(rows["status"].value_counts().sort("status").iter_rows())
-    own = {"model": name, "closed_links": int(closed.sum()), "selected_links": int(selected.sum())}
-    summary = account.summary("road prediction", settings, own, headlines)
-    return Prediction(summary | {"scenario": "change" in links, "trips": weights}, tables)
+        text = "{trips:,.1f} trips are expected to use the selected links."
+        findings.append(headline("selected", text, trips=(rows["trips"] * rows["selected"]).sum()))
+    account.tally["trips"] = dict(rows["status"].value_counts().sort("status").iter_rows())
+    counts = {"closed_links": int(closed.sum()), "selected_links": int(selected.sum())}
+    recorded = settings.recorded(model=name, **counts)
+    summary = account.summary(recorded, findings, scenario="change" in links, trips=weights)
+    return Prediction(summary, tables)
 
 
 def _with_detours(rows: pl.DataFrame, base: pl.DataFrame) -> pl.DataFrame:
@@ -128,31 +145,37 @@ def _selected_trips(rows: pl.DataFrame) -> pl.DataFrame:
     return pairs.sort(-pl.col("selected_trips"), *ends)
 
 
-def _assigned(rows: pl.DataFrame) -> str:
+def _assigned(rows: pl.DataFrame) -> Finding:
     done = rows.filter(status=ASSIGNED)
-    sentence = f"Assigned {done['trips'].sum():,.0f} of {rows['trips'].sum():,.0f} trips"
-    if done["trips"].sum():
+    text = "Assigned {assigned:,.0f} of {trips:,.0f} trips"
+    figures = {"assigned": done["trips"].sum(), "trips": rows["trips"].sum()}
+    if figures["assigned"]:
         metres, seconds = _means(done, "expected_length_m", "expected_time_s")
-        sentence += f", which average {metres / 1000:.1f} km and {seconds / 60:.1f} min"
-    return f"{sentence}. Flows count these trips, not all traffic."
+        text += ", which average {km:.1f} km and {minutes:.1f} min"
+        figures |= {"km": metres / 1000, "minutes": seconds / 60}
+    return headline("assigned", f"{text}. Flows count these trips, not all traffic.", **figures)
 
 
-def _changes(rows: pl.DataFrame, links: pl.DataFrame, closed: int) -> list[str]:
+def _changes(rows: pl.DataFrame, links: pl.DataFrame, closed: int) -> Iterator[Finding]:
     lost = rows.filter(pl.col("status") != ASSIGNED, base_status=ASSIGNED)["trips"].sum()
     moved = rows.filter(pl.col("detour_m").abs() > DETOUR_M)
-    cause = f"Closing {closed:,} link{'s' * (closed > 1)}" if closed else "The scenario"
-    sentence = f"{cause} diverts {moved['trips'].sum():,.0f} of the trips"
-    if moved["trips"].sum():
-        metres, seconds = _means(moved, "detour_m", "detour_s")
-        sentence += f", by {metres:+,.0f} m and {seconds:+,.0f} s on average"
-    sentences = [f"{sentence}, and {lost:,.0f} can no longer arrive."]
+    text = "Closing {closed:,} link" + "s" * (closed > 1) if closed else "The scenario"
+    text += " diverts {diverted:,.0f} of the trips"
+    figures = {"closed": closed, "diverted": moved["trips"].sum(), "lost": lost}
+    if figures["diverted"]:
+        text += ", by {detour_m:+,.0f} m and {detour_s:+,.0f} s on average"
+        figures["detour_m"], figures["detour_s"] = _means(moved, "detour_m", "detour_s")
+    yield headline("diverted", text + ", and {lost:,.0f} can no longer arrive.", **figures)
     top = links.sort("change", descending=True, maintain_order=True).row(0, named=True)
     if top["change"] >= 2:
-        street = f" ({top['name']})" if top.get("name") else ""
-        sentences.append(
-            f"The largest gain is {top['change']:,.0f} trips, on link {top['link_id']}{street}."
-        )
-    return [*sentences, "Congestion does not respond to the rerouted flow: speeds stay as given."]
+        street = top.get("name")
+        public = street and top.get("shared", True)
+        link = f"link {top['link_id']}" + f" ({street})" * bool(street)
+        place = Private(link, str(street) if public else "one link")
+        text = "The largest gain is {trips:,.0f} trips, on {place}."
+        yield headline("largest_gain", text, trips=top["change"], place=place)
+    text = "Congestion does not respond to the rerouted flow: speeds stay as given."
+    yield caveat("fixed_speeds", text)
 
 
 def _means(rows: pl.DataFrame, *columns: str) -> tuple[float, ...]:

@@ -1,18 +1,18 @@
 """The city that a model works in: its network, congestion and points of interest."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import polars as pl
 
-from viatrace.errors import InputError
+from viatrace.errors import InputError, option
+from viatrace.io.results.findings import caveat, note
+from viatrace.io.results.summary import Account
 from viatrace.io.tables import Source
 from viatrace.road.choice.features.congestion import DELAY, Congestion, stated_congestion
 from viatrace.road.choice.features.fleet import fleet_congestion
-from viatrace.road.choice.features.land_use import LAND_USES, OTHER
 from viatrace.road.choice.features.static import ordinary_driving
 from viatrace.road.choice.features.table import BUILT_ENVIRONMENT, CONGESTION, Feature, Features
 from viatrace.road.choice.inputs.observed import Observed
@@ -24,37 +24,6 @@ from viatrace.road.network.likeness import same_links, shares_links
 from viatrace.road.routing.routes import HOURS
 from viatrace.road.times.traffic import read_traffic
 from viatrace.settings import Settings
-
-
-@dataclass
-class Account:
-    """What a step read, and what it has to say, gathered for its summary."""
-
-    inputs: dict[str, Sequence[str]] = field(default_factory=dict)
-    tallies: dict[str, dict[str, int]] = field(default_factory=dict)
-    findings: list[str] = field(default_factory=list)
-
-    def add_network(self, network: Network) -> None:
-        self.inputs["network"] = network.files
-        self.tallies["network"] = network.summary.get("tally", {"used": len(network)})
-        self.findings += network.summary.get("findings", [])
-
-    def add_routes(self, observed: Observed, name: str = "routes") -> None:
-        self.inputs[name], self.tallies[name] = observed.files, observed.tally
-        self.findings += observed.findings
-
-    def summary(
-        self, kind: str, settings: Settings, own: Mapping[str, Any], headlines: Sequence[str]
-    ) -> dict[str, Any]:
-        main = "trips" if "trips" in self.tallies else "routes"
-        return {
-            "kind": kind,
-            "inputs": {name: list(files) for name, files in self.inputs.items()},
-            "settings": settings.recorded() | {k: v for k, v in own.items() if v is not None},
-            "tally": self.tallies[main],
-            "other_tallies": {name: tally for name, tally in self.tallies.items() if name != main},
-            "findings": list(dict.fromkeys([*headlines, *self.findings])),
-        }
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,11 +62,13 @@ class City:
         congestion, points = self.congestion, self.pois
         known_link = self.mdp.known_link if network is None else same_links(self.network, new)
         if network is not None:
-            account.add_network(new)
-            account.findings.append(
-                f"{(known_link >= 0).sum():,} of the other network's {len(new):,} links have the "
-                "id and geometry of a link that the model knows, and keep what it learned of them."
+            account.add("network", new)
+            text = (
+                "{known:,} of the other network's {links:,} links have the id and geometry of a "
+                "link that the model knows, and keep what it learned of them."
             )
+            known = int((known_link >= 0).sum())
+            account.findings.append(note("known_links", text, known=known, links=len(new)))
             congestion = congestion and congestion.carried_to(self.network, new, known_link)
         usual = congestion
         if traffic is not None:
@@ -106,19 +77,23 @@ class City:
             if pois is not None or not shares_links(self.network, known_link):
                 points = _points(pois, new, settings, account)
         elif pois is not None:
-            raise InputError("--pois: this model was learned without any. Learn it with --pois.")
+            raise InputError(
+                f"{option('pois')}: this model was learned without any. Learn it with them."
+            )
         mdp = build_mdp(new, congestion, points)
         if lacking := [f.name for f in self.features if f.name not in mdp.features.names]:
-            account.findings.append(f"This network has no {', '.join(lacking)}: each counts as 0.")
+            text = "This network has no {features}: each counts as 0."
+            account.findings.append(caveat("missing_features", text, features=", ".join(lacking)))
         source, target = known_link[mdp.turns.source], known_link[mdp.turns.target]
         known_turn = np.where(target >= 0, self.mdp.turns.find(source, target), -1)
         mdp = replace(mdp, known_link=known_link, known_turn=known_turn)
         mdp = mdp.with_features(self.features)
         if traffic is not None and not self.knows_delay:
-            account.findings.append(
+            text = (
                 "The model has no clear measure of what congestion costs, so each further minute "
                 "of delay counts as an average minute of driving."
             )
+            account.findings.append(caveat("delay_as_driving", text))
             return self._delay_as_driving(mdp, usual)
         return mdp
 
@@ -163,13 +138,16 @@ def survey_city(
 
     groups = {feature.group for feature in mdp.features.columns}
     for group, remedy in (
-        (CONGESTION, "Congestion is left out: give a match's folder as ROUTES, or --traffic."),
-        (BUILT_ENVIRONMENT, "The built environment is left out: give an OSM extract or --pois."),
+        (CONGESTION, f"Congestion is left out: learn from a match, or give {option('traffic')}."),
+        (
+            BUILT_ENVIRONMENT,
+            f"The built environment is left out: give an OSM extract or {option('pois')}.",
+        ),
     ):
         if group not in groups and features is None:
-            account.findings.append(remedy)
+            account.findings.append(note(f"no_{group}", remedy))
     if features is not None:
-        mdp = mdp.with_features(find_features(mdp, features, "--features"))
+        mdp = mdp.with_features(find_features(mdp, features, "features"))
     minutes = max(observed.routes.total(network.graph.free_s).sum() / 60, 1e-9)
     minute = ordinary_driving(mdp.features.columns, mdp.route_features(observed.routes)) / minutes
     return City(network, congestion, points, mdp.features.columns, minute.tolist()).holding(mdp)
@@ -177,8 +155,7 @@ def survey_city(
 
 def _speeds(source: Source, network: Network, settings: Settings, account: Account) -> pl.DataFrame:
     traffic = read_traffic(source, network, settings)
-    account.inputs["traffic"], account.tallies["traffic"] = traffic.files, traffic.tally
-    account.findings += traffic.findings
+    account.add("traffic", traffic)
     return traffic.speeds
 
 
@@ -188,10 +165,5 @@ def _points(
     pois = own_pois(network) if source is None else read_pois(source, network, settings)
     if pois is None:
         return None
-    account.inputs["pois"], account.tallies["pois"] = pois.files, pois.tally
-    if 2 * (unknown := (pois.points["land_use"] == OTHER).sum()) > len(pois.points):
-        account.findings.append(
-            f"{unknown:,} of {len(pois.points):,} points of interest have a category that names no "
-            f"land use, and add to the density alone. The land uses are {', '.join(LAND_USES)}."
-        )
+    account.add("pois", pois)
     return pois.points

@@ -2,21 +2,23 @@
 
 import json
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from importlib.util import find_spec
 from itertools import pairwise, product
 from pathlib import Path
-from typing import Any, NamedTuple, Unpack
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
-from viatrace.errors import InputError
-from viatrace.io.results import Result, table
+from viatrace.errors import InputError, option, require_within
+from viatrace.io.results import ModelComparison
+from viatrace.io.results.findings import Finding, caveat, headline, note
+from viatrace.io.results.summary import Account
 from viatrace.io.tables import Source
 from viatrace.progress import track
-from viatrace.road.choice.city import Account, survey_city
+from viatrace.road.choice.city import survey_city
 from viatrace.road.choice.inputs.common import listed
 from viatrace.road.choice.inputs.observed import (
     Observed,
@@ -28,26 +30,16 @@ from viatrace.road.choice.inputs.observed import (
 from viatrace.road.choice.learning import LEAST_ROUTES, learn_and_test
 from viatrace.road.choice.mdp import Mdp
 from viatrace.road.choice.metrics import r_squared
-from viatrace.road.choice.models import MODELS, is_neural, model_class
+from viatrace.road.choice.models import MODELS, ModelName, is_neural, model_class
 from viatrace.road.choice.models.protocol import Training
 from viatrace.road.choice.scoring import Evaluation, evaluate
-from viatrace.road.choice.tables import link_table
+from viatrace.road.choice.tables import link_table, with_shared
+from viatrace.road.columns import road_settings
 from viatrace.road.network import Network
-from viatrace.settings import Options, Settings
+from viatrace.settings import DaskClient, DateOrder, Settings, documented
 
 RESAMPLES = 1000
 FOLDS = 5
-
-
-class ModelComparison(Result):
-    """`scores` has a row for each model and number of training routes."""
-
-    scores = table()
-    intervals = table()
-    runs = table()
-    flows = table()
-    training = table()
-    search = table()
 
 
 class _Run(NamedTuple):
@@ -57,38 +49,59 @@ class _Run(NamedTuple):
     curve: pl.DataFrame | None
 
 
+@documented
 def compare_models(
     routes: RouteSource,
     network: Network | Source,
     *,
     test: RouteSource | None = None,
-    models: str | Sequence[str] | None = None,
+    models: ModelName | Sequence[ModelName] | None = None,
     sizes: Sequence[int] | None = None,
     seeds: int = 3,
     search: bool = False,
     pois: Source | None = None,
     traffic: Source | None = None,
     features: str | Sequence[str] | None = None,
-    **options: Unpack[Options],
+    columns: Mapping[str, str] | None = None,
+    encoding: str | None = None,
+    timezone: str | None = None,
+    date_order: DateOrder | None = None,
+    crs: str | None = None,
+    network_crs: str | None = None,
+    two_way: str | None = None,
+    seed: int = 0,
+    workers: int | None = None,
+    scheduler: str | DaskClient | None = None,
+    workdir: str | Path | None = None,
 ) -> ModelComparison:
-    """Compare models by ED, BLEU, JSD, LP and flow R², with bootstrap intervals.
+    """Learn several models from the same routes, and test them on the same others.
 
-    Without `test`, the latest fifth of the routes is held out. `sizes` are numbers of training
-    routes. With `search`, each model is first tuned on chronological folds of its training routes.
+    Each measure has a bootstrap interval.
+
+    Args:
+        routes: A match or its folder, or a table of trip_id and link_id.
+        network: The map that the routes are on.
+        test: The routes to test on; by default the latest fifth.
+        models: Their names; by default, all that are installed.
+        sizes: Numbers of routes to learn from; by default, all.
+        seeds: Runs of each model that has randomness.
+        search: First tune each model by a grid search on chronological folds.
+        pois: Points of interest, in place of those in an OSM extract: a table, or Amap replies.
+        traffic: Speeds by link and hour, in place of the fleet's: a table, or Amap replies.
+        features: Only these features or groups; by default, all that the sources give.
     """
-    settings, account = Settings(**options), Account()
+    settings, account = road_settings(locals()), Account()
     names, features = _installed(listed(models), account), listed(features)
-    if seeds < 1:
-        raise InputError(f"--seeds must be 1 or more, not {seeds}.")
-    network = network_of(routes, network, options)
-    account.add_network(network)
+    require_within("seeds", seeds, 1, 1000)
+    network = network_of(routes, network, settings)
+    account.add("network", network)
     train = read_routes(routes, network, settings)
     if test is None:
         train, tested = learn_and_test(train, settings.seed)
     else:
         tested = read_routes(test, network, settings)
-        account.add_routes(tested, "test")
-    account.add_routes(train)
+        account.add("test", tested)
+    account.add("routes", train)
     require_routes(train, LEAST_ROUTES, "learn from")
     require_routes(tested, 1, "test on")
 
@@ -101,7 +114,8 @@ def compare_models(
         mdp = process(sample)
         folds = _folds(sample, process) if search else []
         if search and not folds:
-            account.findings.append(f"{len(sample)} routes are too few for a grid search.")
+            text = "{routes} routes are too few for a grid search."
+            account.findings.append(caveat("no_search", text, routes=len(sample)))
         for name in track(names, f"Comparing models on {len(sample):,} routes"):
             tuning, tried = _tune(name, folds, settings)
             trials += [{"model": name, "size": len(sample), **trial} for trial in tried]
@@ -114,18 +128,23 @@ def compare_models(
     tables = _tables(runs, network, settings.seed)
     if trials:
         tables["search"] = pl.DataFrame(trials)
-    own = {"models": names, "sizes": sizes, "seeds": seeds, "search": search, "features": features}
+    routed = [tested.routes, *(repeats[0].evaluation.likeliest for repeats in runs.values())]
+    used = (routes.lists(tested.link_ids) for routes in routed)
+    tables["flows"] = with_shared(tables["flows"], tested.trips, *used)
     summary = account.summary(
-        "model comparison", settings, own, _headlines(tables["scores"], len(tested))
+        settings.recorded(models=names, sizes=sizes, seeds=seeds, search=search, features=features),
+        _headlines(tables["scores"], len(tested)),
+        test_routes=len(tested),
     )
-    return ModelComparison(summary | {"test_routes": len(tested)}, tables)
+    return ModelComparison(summary, tables)
 
 
 def _installed(models: Sequence[str] | None, account: Account) -> list[str]:
     if not models:
         models = [name for name in MODELS if not is_neural(name) or find_spec("torch")]
         if len(models) < len(MODELS):
-            account.findings.append('The neural models are left out: they need the "neural" extra.')
+            text = 'The neural models are left out: they need the "neural" extra.'
+            account.findings.append(note("no_neural_models", text))
     for name in models:
         model_class(name)
     return list(dict.fromkeys(models))
@@ -137,8 +156,8 @@ def _samples(train: Observed, sizes: Sequence[int] | None, seed: int) -> list[Ob
     for size in sizes or ():
         if not LEAST_ROUTES <= size <= len(train):
             raise InputError(
-                f"--size must be from {LEAST_ROUTES} to {len(train):,}, the number of training "
-                f"routes, not {size:,}."
+                f"{option('sizes')} must be from {LEAST_ROUTES} to {len(train):,}, the number of "
+                f"training routes, not {size:,}."
             )
     return [
         train if size == len(train) else train.split(np.sort(order[:size]), order[:0])[0]
@@ -243,11 +262,9 @@ def _intervals(evaluations: list[Evaluation], seed: int) -> list[dict[str, Any]]
     return found
 
 
-def _headlines(scores: pl.DataFrame, tested: int) -> list[str]:
-    sentences = []
+def _headlines(scores: pl.DataFrame, tested: int) -> Iterator[Finding]:
     for (size,), rows in scores.group_by("size", maintain_order=True):
-        ranked = ", ".join(
-            f"{name} {ed:.3f}" for name, ed in rows.sort("ed")["model", "ed"].iter_rows()
-        )
-        sentences.append(f"ED on {tested:,} test routes, after learning from {size:,}: {ranked}.")
-    return sentences
+        eds = dict(rows.sort("ed")["model", "ed"].iter_rows())
+        ranked = ", ".join(f"{name} {ed:.3f}" for name, ed in eds.items())
+        text = "ED on {tested:,} test routes, after learning from {size:,}: " + ranked + "."
+        yield headline("ranking", text, tested=tested, size=size, ed=eds)

@@ -1,22 +1,23 @@
 """`explain`: what a model's reward depends on, and by how much."""
 
-from typing import Unpack
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import polars as pl
 
 from viatrace.arrays import Floats
-from viatrace.errors import InputError
-from viatrace.io.results import Result, table
-from viatrace.road.choice.city import Account
+from viatrace.errors import InputError, option, require_extra
+from viatrace.io.results import Explanation
+from viatrace.io.results.findings import Finding, caveat, headline
 from viatrace.road.choice.features.congestion import DELAY
 from viatrace.road.choice.features.static import LEFT, RIGHT, U_TURN
-from viatrace.road.choice.folder import ModelSource, load_model, model_files
+from viatrace.road.choice.folder import ModelSource, account_of, load_model, working_model
 from viatrace.road.choice.inputs.observed import RouteSource, read_routes, require_routes
 from viatrace.road.choice.models.logit import LOCAL
 from viatrace.road.choice.models.protocol import Reward
 from viatrace.road.choice.trade_offs import trade_offs
-from viatrace.settings import Options, Settings
+from viatrace.road.columns import road_settings
+from viatrace.settings import DateOrder, documented
 
 ROUTES = 2000  # sampled for their steps
 # Steps explained. A linear reward's values cost nothing; any other's take thousands of calls each.
@@ -27,27 +28,34 @@ PERMUTATIONS = 2  # each is walked forwards and back, which is exact for pairwis
 HEADLINED = [feature.name for feature in (U_TURN, LEFT, RIGHT, DELAY)]
 
 
-class Explanation(Result):
-    """SHAP values of the reward, trade-offs in metres, and any attention and coefficients."""
-
-    importance = table()
-    groups = table()
-    shap = table()
-    steps = table()
-    trade_offs = table()
-    attention = table()
-    coefficients = table()
+class NoRewardError(InputError):
+    """The model imitates drivers, and has no reward to explain."""
 
 
-def explain(model: ModelSource, routes: RouteSource, **options: Unpack[Options]) -> Explanation:
-    """Attribute the reward of the turns that the routes make to the features of those turns."""
-    settings = Settings(**options)
+@documented
+def explain(
+    model: ModelSource,
+    routes: RouteSource,
+    *,
+    columns: Mapping[str, str] | None = None,
+    encoding: str | None = None,
+    timezone: str | None = None,
+    date_order: DateOrder | None = None,
+    seed: int = 0,
+) -> Explanation:
+    """Say what drives the choice of route: SHAP values, trade-offs in metres, and attention.
+
+    Args:
+        model: A model or a whole run, or the folder of either.
+        routes: A match or its folder, or a table of trip_id and link_id.
+    """
+    settings = road_settings(locals())
     model = load_model(model)
-    name, choice, city = model.fitted
-    account = Account({"model": model_files(model)})
+    name, choice, city = working_model(model)
+    account = account_of(model)
     observed = read_routes(routes, city.network, settings)
     require_routes(observed, 1, "explain")
-    account.add_routes(observed)
+    account.add("routes", observed)
 
     choice, notes = choice.suited_to(city.mdp)
     account.findings += notes
@@ -55,8 +63,9 @@ def explain(model: ModelSource, routes: RouteSource, **options: Unpack[Options])
     some = observed.routes.take(np.sort(rng.permutation(len(observed))[:ROUTES]))
     reward = choice.reward(city.mdp, some)
     if reward is None:
-        raise InputError(
-            f"The {name} model has no reward to explain. Learn one with --model mixed or airl."
+        raise NoRewardError(
+            f"The {name} model has no reward to explain. "
+            f"Learn one with {option('model', 'mixed')} or airl."
         )
     steps = STEPS if callable(reward.function) else LINEAR_STEPS
     shown = rng.permutation(len(reward.values))[:steps]
@@ -73,8 +82,10 @@ def explain(model: ModelSource, routes: RouteSource, **options: Unpack[Options])
         tables["coefficients"] = fit["coefficients"]
     if (attention := choice.attention(city.mdp, some)) is not None:
         tables["attention"] = attention
-    summary = account.summary("road explanation", settings, {"model": name}, _headlines(tables))
-    return Explanation(summary | {"model": name, "steps": len(shown)}, tables)
+    summary = account.summary(
+        settings.recorded(model=name), _headlines(tables), model=name, steps=len(shown)
+    )
+    return Explanation(summary, tables)
 
 
 def shap_values(reward: Reward, seed: int) -> tuple[Floats, float]:
@@ -84,6 +95,7 @@ def shap_values(reward: Reward, seed: int) -> tuple[Floats, float]:
         # What shap's LinearExplainer gives, without the seconds that importing it takes.
         mean = values.mean(axis=0)
         return (values - mean) * function, float(mean @ function)
+    require_extra("neural", "shap", "Explaining a neural reward")
     import shap
 
     background = shap.maskers.Independent(values[:BACKGROUND_STEPS], BACKGROUND_STEPS)
@@ -131,21 +143,21 @@ def _ranked(frame: pl.DataFrame) -> pl.DataFrame:
     return ordered.with_columns(share=size / size.sum(), rank=pl.int_range(1, pl.len() + 1))
 
 
-def _headlines(tables: dict[str, pl.DataFrame]) -> list[str]:
-    sentences = []
+def _headlines(tables: dict[str, pl.DataFrame]) -> Iterator[Finding]:
     top = tables["importance"].filter(pl.col("group") != LOCAL, pl.col("share") > 0).head(3)
     if named := ", ".join(
         f"{name} ({share:.0%}, {'sought' if sign > 0 else 'avoided'})"
         for name, sign, share in top["feature", "sign", "share"].iter_rows()
     ):
-        sentences.append(f"The features that move the reward most, by SHAP value: {named}.")
+        text = "The features that move the reward most, by SHAP value: {features}."
+        yield headline("importance", text, features=named)
     clear = tables["trade_offs"].filter(pl.col("low_m") * pl.col("high_m") > 0)
     for feature, metres, sentence in clear["feature", "metres", "sentence"].iter_rows():
         if feature == DELAY.name and metres < 0:
-            sentences.append(
+            yield caveat(
+                "delay_sought",
                 "Drivers seem to seek delay. More likely the roads that they favour are also the "
-                "congested ones, so these routes do not measure what delay costs."
+                "congested ones, so these routes do not measure what delay costs.",
             )
         elif feature in HEADLINED:
-            sentences.append(sentence)
-    return sentences
+            yield headline("trade_off", sentence, feature=feature, metres=metres)

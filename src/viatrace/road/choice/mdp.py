@@ -9,7 +9,7 @@ import polars as pl
 from scipy.sparse import csr_array
 
 from viatrace.arrays import Flags, Floats, Ints
-from viatrace.errors import InputError
+from viatrace.errors import InputError, option
 from viatrace.road.choice.exact.pattern import Pattern, find_pattern
 from viatrace.road.choice.exact.solution import Batch, plan_batch
 from viatrace.road.choice.features.congestion import DELAY, Congestion
@@ -145,13 +145,13 @@ def build_mdp(
     return Mdp(network, turns, features, congestion, *known)
 
 
-def find_features(mdp: Mdp, names: Sequence[str], option: str) -> list[Feature]:
+def find_features(mdp: Mdp, names: Sequence[str], keyword: str) -> list[Feature]:
     """The features with these names, or in groups with these names."""
     columns = mdp.features.columns
     for name in names:
         if not any(name in (feature.name, feature.group) for feature in columns):
             raise InputError(
-                f'{option}: there is no feature "{name}" here. '
+                f'{option(keyword)}: there is no feature "{name}" here. '
                 f"Choose from {', '.join(mdp.features.names)}."
             )
     return [feature for feature in columns if feature.name in names or feature.group in names]

@@ -1,16 +1,17 @@
 """`score`: how well a model predicts routes that it has not seen, beside the shortest path."""
 
-from typing import NamedTuple, Unpack
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
 from viatrace.arrays import Floats, Ints
-from viatrace.io.results import Result, table
+from viatrace.io.results import Score
+from viatrace.io.results.findings import Finding, caveat, headline
 from viatrace.io.tables import Source
 from viatrace.parallel import map_partitions
-from viatrace.road.choice.city import Account
-from viatrace.road.choice.folder import ModelSource, load_model, model_files
+from viatrace.road.choice.folder import ModelSource, account_of, load_model, working_model
 from viatrace.road.choice.inputs.observed import (
     RouteSource,
     network_of,
@@ -21,20 +22,13 @@ from viatrace.road.choice.mdp import Mdp, cut_trips
 from viatrace.road.choice.metrics import js_distance, r_squared, route_agreement, route_bins
 from viatrace.road.choice.models.protocol import ChoiceModel
 from viatrace.road.choice.models.shortest import ShortestPath
-from viatrace.road.choice.tables import link_table
+from viatrace.road.choice.tables import link_table, with_shared
+from viatrace.road.columns import road_settings
 from viatrace.road.network import Network
 from viatrace.road.routing.routes import Routes
-from viatrace.settings import Options, Settings
+from viatrace.settings import DaskClient, DateOrder, Settings, documented
 
 SHORTEST = "shortest"
-
-
-class Score(Result):
-    """`scores` has a row for the model and one for the shortest path."""
-
-    scores = table()
-    trips = table()
-    flows = table()
 
 
 class Evaluation(NamedTuple):
@@ -71,6 +65,7 @@ class Evaluation(NamedTuple):
         }
 
 
+@documented
 def score(
     model: ModelSource,
     routes: RouteSource,
@@ -78,21 +73,37 @@ def score(
     network: Network | Source | None = None,
     traffic: Source | None = None,
     pois: Source | None = None,
-    **options: Unpack[Options],
+    columns: Mapping[str, str] | None = None,
+    encoding: str | None = None,
+    timezone: str | None = None,
+    date_order: DateOrder | None = None,
+    crs: str | None = None,
+    network_crs: str | None = None,
+    two_way: str | None = None,
+    seed: int = 0,
+    workers: int | None = None,
+    scheduler: str | DaskClient | None = None,
 ) -> Score:
-    """Test a model on routes that it did not learn from, in its own city or on another network.
+    """Test a model on routes that it did not learn from, beside the shortest path.
 
     Congestion is the model's own, or `traffic`: never the speeds of the routes being tested.
+
+    Args:
+        model: A model or a whole run, or the folder of either.
+        routes: A match or its folder, or a table of trip_id and link_id.
+        network: An edited map, or another city.
+        traffic: Speeds by link and hour, in place of the fleet's: a table, or Amap replies.
+        pois: Points of interest, in place of those in an OSM extract: a table, or Amap replies.
     """
-    settings = Settings(**options)
+    settings = road_settings(locals())
     model = load_model(model)
-    name, choice, city = model.fitted
-    account = Account({"model": model_files(model)})
-    other = None if network is None else network_of(routes, network, options)
+    name, choice, city = working_model(model)
+    account = account_of(model)
+    other = None if network is None else network_of(routes, network, settings)
     mdp = city.changed(other, traffic, pois, settings, account)
     observed = read_routes(routes, mdp.network, settings)
     require_routes(observed, 1, "test on")
-    account.add_routes(observed)
+    account.add("routes", observed)
     choice, notes = choice.suited_to(mdp)
     account.findings += notes
 
@@ -110,13 +121,16 @@ def score(
     )
     flows = {"observed": ours.observed_flow, "flow": ours.flow, "shortest_flow": shortest.flow}
     headlines = _headlines(name, measures[name], measures[SHORTEST], len(observed))
-    summary = account.summary("road score", settings, {"model": name}, headlines)
+    figures = {"model": name, "routes": len(observed), "scores": measures}
+    used = (
+        r.lists(observed.link_ids) for r in (observed.routes, ours.likeliest, shortest.likeliest)
+    )
     tables = {
         "scores": scores.fill_nan(None),
         "trips": trips,
-        "flows": link_table(mdp.network, flows),
+        "flows": with_shared(link_table(mdp.network, flows), observed.trips, *used),
     }
-    return Score(summary | {"model": name, "routes": len(observed), "scores": measures}, tables)
+    return Score(account.summary(settings.recorded(model=name), headlines, **figures), tables)
 
 
 def evaluate(choice: ChoiceModel, mdp: Mdp, observed: Routes, settings: Settings) -> Evaluation:
@@ -147,18 +161,26 @@ def _evaluate_partition(
     return choice.test(mdp, routes, np.random.default_rng([seed, number]))
 
 
-def _headlines(name: str, ours: dict[str, float], base: dict[str, float], trips: int) -> list[str]:
-    lp = f", LP {ours['lp']:.2f}" if np.isfinite(ours["lp"]) else ""
-    sentences = [
-        f"On {trips:,} test routes, the {name} model's likeliest route is the one driven for "
-        f"{ours['exact']:.0%}, against {base['exact']:.0%} for the shortest path.",
-        f"It scores ED {ours['ed']:.3f} (shortest path {base['ed']:.3f}; lower is better), BLEU "
-        f"{ours['bleu']:.3f} ({base['bleu']:.3f}), JSD {ours['jsd']:.3f} ({base['jsd']:.3f}){lp} "
-        f"and flow R² {ours['flow_r2']:.3f} ({base['flow_r2']:.3f}).",
-    ]
+def _headlines(
+    name: str, ours: dict[str, float], base: dict[str, float], trips: int
+) -> Iterator[Finding]:
+    text = (
+        "On {trips:,} test routes, the {model} model's likeliest route is the one driven for "
+        "{exact:.0%}, against {shortest:.0%} for the shortest path."
+    )
+    yield headline(
+        "exact", text, trips=trips, model=name, exact=ours["exact"], shortest=base["exact"]
+    )
+    text = (
+        "It scores ED {ours[ed]:.3f} (shortest path {base[ed]:.3f}; lower is better), BLEU "
+        "{ours[bleu]:.3f} ({base[bleu]:.3f}), JSD {ours[jsd]:.3f} ({base[jsd]:.3f})"
+    )
+    text += ", LP {ours[lp]:.2f}" * bool(np.isfinite(ours["lp"]))
+    text += " and flow R-squared {ours[flow_r2]:.3f} ({base[flow_r2]:.3f})."
+    yield headline("scores", text, ours=ours, base=base)
     if ours["coverage"] < 1:
-        sentences.append(
-            f"Its choice sets hold {ours['coverage']:.0%} of the test routes. The rest have no "
-            "probability, so there is no LP."
+        text = (
+            "Its choice sets hold {share:.0%} of the test routes. The rest have no probability, so "
+            "there is no LP."
         )
-    return sentences
+        yield caveat("coverage", text, share=ours["coverage"])

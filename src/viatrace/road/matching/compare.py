@@ -1,51 +1,63 @@
 """`compare_matchers`: several matchers on the same GPS, scored against true routes."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any
 
 import polars as pl
 
 from viatrace.errors import InputError
-from viatrace.io.results import Result, table
+from viatrace.io.results import Match, MatcherComparison
+from viatrace.io.results.findings import Finding, Private, headline
+from viatrace.io.results.summary import Account
 from viatrace.io.tables import Column, Schema, Source, pick_schema, read_table
-from viatrace.road.matching.match import Match, match
+from viatrace.road.columns import id_column, road_settings
+from viatrace.road.matching.match import match
 from viatrace.road.matching.metrics import score_routes
-from viatrace.road.matching.registry import check_matcher
+from viatrace.road.matching.registry import MatcherName, check_matcher
 from viatrace.road.network import Network, read_network
-from viatrace.settings import Options, Settings
+from viatrace.settings import DaskClient, DateOrder, documented
 
 PLAIN_MATCHERS = "hmm", "fmm", "st"
-TRUE_ROUTES = Schema("true routes", [Column("trip_id", "id"), Column("link_id", "id")])
+TRUE_ROUTES = Schema("true routes", [id_column("trip_id"), id_column("link_id")])
 TRUE_LINKS, UNLABELLED = Schema("GPS", [Column("true_link_id", "id")]), Schema("GPS", [])
 
 
-class MatcherComparison(Result):
-    """`scores` has a row for each matcher, and `trips` one for each matcher and true trip."""
-
-    scores = table()
-    trips = table()
-
-
+@documented
 def compare_matchers(
     gps: Source,
     network: Network | Source,
     *,
     truth: Source,
-    matchers: Sequence[str | Path] | None = None,
-    **options: Unpack[Options],
+    matchers: Sequence[MatcherName | str | Path] | None = None,
+    columns: Mapping[str, str] | None = None,
+    encoding: str | None = None,
+    timezone: str | None = None,
+    date_order: DateOrder | None = None,
+    crs: str | None = None,
+    network_crs: str | None = None,
+    two_way: str | None = None,
+    interval_s: float | None = None,
+    seed: int = 0,
+    workers: int | None = None,
+    scheduler: str | DaskClient | None = None,
+    workdir: str | Path | None = None,
 ) -> MatcherComparison:
     """Score matchers on AHD, F-score, BLEU and mismatch.
 
-    `truth` has `trip_id` and `link_id`, in driving order. AHD, the share of fixes on their true
-    link, needs a `true_link_id` column in the GPS, as `simulate` writes; `on_route`, the share
-    on any link of the true route, does not.
+    AHD, the share of fixes on their true link, needs a true_link_id column in the GPS.
+
+    Args:
+        gps: Fixes with a time, a place and an id: a file, a folder, a glob or a frame.
+        network: The map: an OSM extract, or a table or layer of links.
+        truth: The true routes, as trip_id and link_id in driving order.
+        matchers: Names or trained folders; hmm, fmm and st by default.
     """
-    settings, matchers = Settings(**options), matchers or PLAIN_MATCHERS
+    settings, matchers = road_settings(locals()), matchers or PLAIN_MATCHERS
     for matcher in matchers:
         check_matcher(matcher)
-    network = read_network(network, **options)
+    network = settings.bind(read_network)(network)
     true = read_table(truth, TRUE_ROUTES, settings)
     unknown = true.frame.filter(pl.Series(network.index_of(true.frame["link_id"]) < 0))
     if len(unknown):
@@ -58,7 +70,7 @@ def compare_matchers(
     scores, trips = [], []
     for matcher in matchers:
         began = time.perf_counter()
-        found = match(gps, network, matcher=matcher, mend=False, **options)
+        found = settings.bind(match)(gps, network, matcher=matcher, mend=False)
         seconds = time.perf_counter() - began
         if not found.points["trip_id"].is_in(routes["trip_id"].implode()).any():
             raise InputError(f"{true.name}: none of its trip ids is in the GPS. They must agree.")
@@ -67,13 +79,13 @@ def compare_matchers(
         means = each.select(pl.mean("f_score", "bleu", "mismatch")).row(0, named=True)
         fixes = _score_fixes(found.points, routes, true_links)
         scores.append({"matcher": str(matcher), **fixes, **means, "seconds": seconds})
-    summary = {
-        "kind": "matcher comparison",
-        "inputs": found.summary["inputs"] | {"truth": list(true.files)},
-        "settings": settings.recorded() | {"matchers": list(map(str, matchers))},
-        "tally": {"fixes": found.summary["rows"], "true_links": len(routes)},
-        "findings": [_finding(row) for row in sorted(scores, key=lambda row: row["mismatch"])],
-    }
+    inputs = found.summary["inputs"] | {"truth": true.files}
+    summary = Account(inputs).summary(
+        settings.recorded(matchers=list(map(str, matchers))),
+        map(_finding, sorted(scores, key=lambda row: row["mismatch"])),
+        rows=found.summary["rows"],
+        true_links=len(routes),
+    )
     frame = pl.DataFrame(scores, schema_overrides={"ahd": pl.Float64})
     return MatcherComparison(summary, {"scores": frame, "trips": pl.concat(trips)})
 
@@ -103,9 +115,10 @@ def _score_fixes(
     return {"ahd": ahd, "on_route": on_route}
 
 
-def _finding(row: dict[str, Any]) -> str:
-    ahd = "" if row["ahd"] is None else f"AHD {row['ahd']:.3f}, "
-    return (
-        f"{row['matcher']}: mismatch {row['mismatch']:.3f}, {ahd}F-score {row['f_score']:.3f}, "
-        f"BLEU {row['bleu']:.3f}."
+def _finding(row: dict[str, Any]) -> Finding:
+    text = "{matcher}: mismatch {mismatch:.3f}, " + "AHD {ahd:.3f}, " * (row["ahd"] is not None)
+    name = Private(row["matcher"], Path(row["matcher"]).name)
+    scores = {key: row[key] for key in ("mismatch", "ahd", "f_score", "bleu")}
+    return headline(
+        "scores", text + "F-score {f_score:.3f}, BLEU {bleu:.3f}.", matcher=name, **scores
     )

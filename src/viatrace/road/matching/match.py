@@ -1,17 +1,18 @@
 """`match`: GPS and a network in, routes and link times out."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, Unpack
 
 import polars as pl
 
 from viatrace.errors import InputError
-from viatrace.io.results import Result, table
+from viatrace.io.results import Match
+from viatrace.io.results.summary import Account
 from viatrace.io.scratch import Scratch
 from viatrace.io.tables import Source, files_on_disk
 from viatrace.parallel import map_partitions
 from viatrace.progress import track
+from viatrace.road.columns import road_settings
 from viatrace.road.matching.calibration import coverage
 from viatrace.road.matching.calibration.adapting import Adapted, calibrated, mended
 from viatrace.road.matching.calibration.fleet import worth_learning
@@ -21,43 +22,47 @@ from viatrace.road.matching.hmm.roads import Roads, prepare
 from viatrace.road.matching.output.findings import describe
 from viatrace.road.matching.output.gather import gather
 from viatrace.road.matching.partition import FittedMatcher, match_partition
-from viatrace.road.matching.registry import MATCHERS, Job, check_matcher, make_matcher
+from viatrace.road.matching.registry import MATCHERS, Job, MatcherName, check_matcher, make_matcher
 from viatrace.road.network import Network, Projection, read_network
 from viatrace.road.traces.partitions import Partitioned, partition_fixes
 from viatrace.road.traces.read import read_fixes
-from viatrace.settings import Options, Settings
+from viatrace.settings import DaskClient, DateOrder, Settings, documented
 
 
-class Match(Result):
-    """Matched trips. docs/matching.md describes the tables."""
-
-    routes = table()
-    points = table()
-    traversals = table()
-    links = table()
-    speeds = table()
-    vehicles = table()
-
-
+@documented
 def match(
     gps: Source,
     network: Network | Source,
     *,
-    matcher: str | Path = "hmm",
+    matcher: MatcherName | str | Path = "hmm",
     fleet: bool | None = None,
     mend: bool = True,
-    **options: Unpack[Options],
+    columns: Mapping[str, str] | None = None,
+    encoding: str | None = None,
+    timezone: str | None = None,
+    date_order: DateOrder | None = None,
+    crs: str | None = None,
+    network_crs: str | None = None,
+    two_way: str | None = None,
+    interval_s: float | None = None,
+    seed: int = 0,
+    workers: int | None = None,
+    scheduler: str | DaskClient | None = None,
+    workdir: str | Path | None = None,
 ) -> Match:
     """Clean GPS, cut it into trips, and find the route, link times and speeds of each.
 
-    `matcher` is "hmm", "fmm", "st", "stgm", "bilstm", or the folder of a trained matcher.
-    "hmm" learns the fleet's habits when there are enough sparse trips; `fleet` overrides that.
-    It also makes two-way the one-way streets that the fleet drives both ways, unless not `mend`.
+    Args:
+        gps: Fixes with a time, a place and an id: a file, a folder, a glob or a frame.
+        network: The map: an OSM extract, or a table or layer of links.
+        matcher: hmm, fmm, st, stgm, bilstm, or the folder of a trained matcher.
+        fleet: Whether hmm learns the fleet's speeds and habits; by default, if that will pay.
+        mend: Whether hmm makes two-way the one-way streets that the fleet drives both ways.
     """
-    settings = Settings(**options)
+    settings = road_settings(locals())
     check_matcher(matcher)
     files = [Path(file) for file in files_on_disk(gps)]
-    network = read_network(network, **options)
+    network = settings.bind(read_network)(network)
     roads = prepare(network)
     assert network.projection is not None
     resumable = [*files, *map(Path, network.files)] if files and network.files else []
@@ -81,16 +86,11 @@ def match(
     rest = partitioned.partitions[len(parts) :]
     parts += map_partitions(match_partition, fitted, rest, settings, "Matching")
     tables, tally = gather(parts, partitioned.rows, network, folder)
-    summary: dict[str, Any] = {
-        "kind": "road match",
-        "inputs": {"gps": list(map(str, files)), "network": list(network.files)},
-        "settings": settings.recorded() | {"matcher": str(matcher), "fleet": fleet, "mend": mend},
-        "network": {"links": len(network)} | network.summary,
-        "rows": partitioned.rows,
-        "tally": tally,
-    }
-    summary |= describe(tables, tally, found, partitioned.partitions[0].prefixed)
-    summary["findings"] += job.findings + network.summary.get("findings", [])
+    account = Account({"gps": list(map(str, files))}, {"gps": tally}, job.findings)
+    account.add("network", network)
+    figures, findings = describe(tables, tally, found, partitioned.partitions[0].prefixed)
+    recorded = settings.recorded(matcher=str(matcher), fleet=fleet, mend=mend)
+    summary = account.summary(recorded, findings, network=network.figures, **figures)
     return Match(summary, tables, keep=partitioned.scratch)
 
 

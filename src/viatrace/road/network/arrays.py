@@ -9,6 +9,8 @@ import polars as pl
 from pyproj import Proj
 
 from viatrace.arrays import Flags, Floats, Ints
+from viatrace.io.results.findings import Finding
+from viatrace.io.results.summary import Tally
 from viatrace.road.network.turns import Turns
 
 
@@ -77,6 +79,22 @@ class Network:
 
     def __repr__(self) -> str:
         return f"Network({len(self):,} links, {len(self.graph.turns.target):,} turns)"
+
+    @property
+    def tally(self) -> Tally:
+        """What became of each row of the source."""
+        return self.summary.get("tally", {"used": len(self)})
+
+    @property
+    def findings(self) -> list[Finding]:
+        """What the user should know of the source."""
+        return self.summary.get("findings", [])
+
+    @property
+    def figures(self) -> dict[str, object]:
+        """The rest of `summary`, for a result's."""
+        rest = {k: v for k, v in self.summary.items() if k not in ("tally", "findings")}
+        return rest | {"links": len(self)}
 
     def index_of(self, link_ids: pl.Series) -> Ints:
         """The row of each link id, or -1 where there is none."""

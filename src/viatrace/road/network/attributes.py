@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from viatrace.arrays import Floats
+from viatrace.io.results.findings import Finding, Private, note
 from viatrace.io.tables import Table
 from viatrace.io.tables.columns import plain
 from viatrace.io.tables.values import LARGEST_EXACT_FLOAT, ValueFault, is_given, to_numbers, to_text
@@ -89,7 +90,7 @@ def _own_column(cells: pl.Series) -> pl.Series:
 
 def checked_lengths(
     stated: pl.Series, header: str, drawn_m: Floats | None, *, straight: bool
-) -> tuple[pl.Series, str | None]:
+) -> tuple[pl.Series, Finding | None]:
     """Lengths in metres, null where the drawn one is to be used, and a finding if units differ.
 
     `straight` says that the lines only join their nodes, so that the roads may be longer.
@@ -105,13 +106,11 @@ def checked_lengths(
         low, high = WINDING if straight else (1 - DRAWN_TOLERANCE, 1 + DRAWN_TOLERANCE)
         fits = next((u for u, metres in METRES_PER.items() if low <= ratio * metres <= high), None)
         lengths = np.where(lengths > 0, lengths, -1)
+    column = Private(f' in "{header}"')
     if fits is None:
-        return (
-            none,
-            f'The lengths in "{header}" do not fit the coordinates, so drawn ones are used.',
-        )
+        text = "The lengths{column} do not fit the coordinates, so drawn ones are used."
+        return none, note("lengths_ignored", text, column=column)
     metres = pl.Series(np.where(lengths >= 0, lengths * METRES_PER[fits], np.nan), nan_to_null=True)
-    finding = f'The lengths in "{header}" are taken as {fits}'
-    if drawn_m is None:
-        return metres, None if unit else f"{finding}."
-    return metres, None if fits == unit else f"{finding}, which fits the coordinates."
+    text = "The lengths{column} are taken as {unit}"
+    text += "." if drawn_m is None else ", which fits the coordinates."
+    return metres, None if fits == unit else note("length_unit", text, column=column, unit=fits)

@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from viatrace.arrays import Ints
-from viatrace.errors import InputError
+from viatrace.errors import InputError, option
 from viatrace.io.tables import Table
 from viatrace.io.tables.columns import plain
 from viatrace.io.tables.values import FALSE, TRUE, is_given, to_text
@@ -36,10 +36,11 @@ def row_directions(table: Table, two_way: str | None) -> Ints | None:
         return _from_oneway(table, codes)
     for name in frame.columns:
         if plain(name) in _UNCLEAR_NAMES and (codes := _codes(frame[name])).count():
+            example = option("two_way", f"{name}={codes.min()!s}")
             raise InputError(
                 f'{table.name}: column "{name}" (values {_listed(codes)}) may say which links are '
                 f"one-way, but has no fixed meaning. Say which value marks a two-way link, such as "
-                f"--two-way {name}={codes.min()!s}, or give --two-way none or --two-way all."
+                f"{example}, or give {option('two_way', 'none')} or {option('two_way', 'all')}."
             )
     return None
 
@@ -55,35 +56,37 @@ def _from_oneway(table: Table, codes: pl.Series) -> Ints:
         raise table.error(
             table.frame["row"][row],
             f'"{codes[row]}" in column "{name}" is not yes, no or -1. Correct it, or say which '
-            f"value marks a two-way link with --two-way {name}=VALUE.",
+            f"value marks a two-way link with {option('two_way', name + '=VALUE')}.",
         )
     return directions.to_numpy(writable=True)
 
 
-def _from_option(table: Table, option: str) -> Ints:
+def _from_option(table: Table, two_way: str) -> Ints:
     """The option is "all", "none", or COLUMN=TWO_WAY[:AGAINST], with commas between values."""
-    if option.lower() in ("all", "none"):
-        return np.full(table.frame.height, BOTH if option.lower() == "all" else ALONG)
-    name, equals, values = option.partition("=")
+    if two_way.lower() in ("all", "none"):
+        return np.full(table.frame.height, BOTH if two_way.lower() == "all" else ALONG)
+    name, equals, values = two_way.partition("=")
     columns = {plain(table.headers.get(ours, ours)): ours for ours in table.frame.columns[1:]}
     if not equals or plain(name) not in columns:
         shown = ", ".join(table.headers.get(ours, ours) for ours in columns.values())
         raise InputError(
-            f'{table.name}: --two-way takes COLUMN=VALUE, all or none, and "{option}" names none '
+            f"{table.name}: {option('two_way')} takes COLUMN=VALUE, all or none, and "
+            f'"{two_way}" names none '
             f"of its columns: {shown}."
         )
     codes = _codes(table.frame[columns[plain(name)]]).fill_null("")
     both, colon, against = (part.split(",") for part in values.lower().partition(":"))
     if not codes.is_in(both).any() and codes.n_unique() > 1:
         raise InputError(
-            f"{table.name}: no row has {option}, which --two-way names. "
+            f"{table.name}: no row has {two_way}, which {option('two_way')} names. "
             f'The values of "{name}" are {_listed(codes)}.'
         )
     one_way = codes.filter(~codes.is_in([*both, "", "-1"]))
     if colon == [""] and one_way.n_unique() > 1:
+        example = option("two_way", f"{two_way}:{one_way.max()!s}")
         raise InputError(
             f'{table.name}: the other rows have several values of "{name}" ({_listed(one_way)}). '
-            f"Add the one that runs against the line, as in --two-way {option}:{one_way.max()!s}, "
+            f"Add the one that runs against the line, as in {example}, "
             f"or end with a bare colon if none does."
         )
     against = [code for code in against if code] if colon != [""] else ["-1"]

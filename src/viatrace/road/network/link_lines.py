@@ -7,7 +7,7 @@ import polars as pl
 import shapely
 
 from viatrace.arrays import Ints
-from viatrace.errors import InputError
+from viatrace.errors import InputError, option
 from viatrace.io.coordinates import fitting_crs, is_projected, is_shifted_datum, to_wgs84
 from viatrace.io.tables import Table
 from viatrace.io.tables.geometry import to_shapes
@@ -71,11 +71,12 @@ def in_wgs84(lines: Lines, rows: Ints, table: Table, settings: Settings) -> Line
     """The lines in degrees. `rows` are their rows in the table."""
     x, y = lines.xy.T
     stated = None if is_shifted_datum(settings.crs) else settings.crs  # a shift is for points alone
-    crs = settings.network_crs or fitting_crs(x, y, table.crs, stated, table.name, "--network-crs")
+    crs = settings.network_crs or fitting_crs(x, y, table.crs, stated, table.name, "network_crs")
     if crs and is_projected(crs) and np.abs(lines.xy).max() <= 180 and np.ptp(x) + np.ptp(y) < 20:
         raise InputError(
             f"{table.name}: its coordinates, such as {x[0]:g} {y[0]:g}, look like degrees, but "
-            f"{crs[:40]} measures in lengths. Give --network-crs EPSG:4326."
+            f"{crs[:40]} measures in lengths. "
+            f"Give {option('network_crs', 'EPSG:4326')}."
         )
     lon, lat = to_wgs84(x, y, crs)
     lon = np.where(lon > 180, lon - 360, lon)
@@ -84,6 +85,6 @@ def in_wgs84(lines: Lines, rows: Ints, table: Table, settings: Settings) -> Line
         raise table.error(
             rows[np.searchsorted(lines.start, vertex, "right") - 1],
             f"the point {x[vertex]:g} {y[vertex]:g} is not on Earth. Longitude comes before "
-            "latitude; for other coordinates, name the system with --network-crs.",
+            f"latitude; for other coordinates, name the system with {option('network_crs')}.",
         )
     return Lines(lines.start, np.column_stack([lon, lat])).without_doubled_vertices()

@@ -9,8 +9,10 @@ import polars as pl
 import shapely
 
 from viatrace.arrays import Flags, Ints
-from viatrace.errors import InputError
+from viatrace.errors import InputError, option
+from viatrace.io.results.findings import Finding, caveat
 from viatrace.io.tables import Column, Schema, Source, Table, pick_schema, read_table
+from viatrace.road.columns import ID_ALIASES
 from viatrace.road.network import junctions, link_lines
 from viatrace.road.network.attributes import attributes, checked_lengths
 from viatrace.road.network.build import PATH_CLASSES, LinkSet
@@ -19,7 +21,7 @@ from viatrace.road.network.lines import Lines
 from viatrace.settings import Settings
 
 _ALIASES = {
-    "link_id": "id link_no osm_id objectid fid 编号",
+    "link_id": f"id link_no osm_id objectid fid 编号 {ID_ALIASES['link_id']}",
     "from_node": "from_node_id from fnode f_node source u a_node a start_node snode snodeid "
     "起点 起点编号 起始节点",
     "to_node": "to_node_id to tnode t_node target v b_node b end_node enode enodeid "
@@ -71,7 +73,7 @@ class _Draft:
     lines: Lines | None = None
     dropped: Counter[str] = field(default_factory=Counter)
     repairs: Counter[str] = field(default_factory=Counter)
-    findings: list[str] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
 
     def take(self, rows: Ints, backwards: Flags | None = None) -> None:
         self.rows = self.rows[rows]
@@ -152,7 +154,7 @@ def _has_nodes(table: Table) -> bool:
             raise table.error(
                 frame[name].is_null().arg_true()[0],
                 f'"{table.headers[name]}" is empty. Fill it in, or join links by their geometry '
-                "with --column from_node= --column to_node=.",
+                f"with {option('columns', {'from_node': '', 'to_node': ''})}.",
             )
     return True
 
@@ -201,8 +203,9 @@ def _copies(table: Table, ids: pl.Series) -> Flags:
             raise table.error(
                 row,
                 f'link id "{ids[row]}" is used by an earlier, different row. Name a column of '
-                "unique ids with --column link_id=THEIRS, or number the rows with a bare "
-                "--column link_id=.",
+                f"unique ids with {option('columns', {'link_id': 'THEIRS'})}, or number "
+                "the rows with "
+                f"{option('columns', {'link_id': ''})}.",
             )
     return again.to_numpy()
 
@@ -219,7 +222,8 @@ def _settle_lengths(draft: _Draft, table: Table, *, straight: bool) -> None:
             raise table.error(row, f'"{header}" is not a length, and there is no line to measure.')
     elif draft.lines is None:
         draft.rows = draft.rows.with_columns(length_m=1.0)
-        draft.findings.append("The network has no geometry or lengths: each link counts as 1 m.")
+        text = "The network has no geometry or lengths: each link counts as 1 m."
+        draft.findings.append(caveat("no_lengths", text))
 
 
 def _connect(draft: _Draft, table: Table, *, named_nodes: bool) -> None:
@@ -236,7 +240,7 @@ def _connect(draft: _Draft, table: Table, *, named_nodes: bool) -> None:
             raise InputError(
                 f'{table.name}: "{table.headers["from_node"]}" and "{table.headers["to_node"]}" '
                 "do not name junctions: lines that share a value end far apart. Join links by "
-                "their geometry with --column from_node= --column to_node=."
+                f"their geometry with {option('columns', {'from_node': '', 'to_node': ''})}."
             )
     else:
         draft.lines, whole = junctions.cut_at_junctions(draft.lines)
@@ -268,9 +272,8 @@ def _direct(draft: _Draft, *, guess: bool) -> None:
         twin = junctions.has_twin(tail, head, draft.lines)
         if guess and twin.mean() < DRAWN_BOTH_WAYS_SHARE:
             direction = np.full(len(direction), BOTH)
-            draft.findings.append(
-                "The network does not say which roads are one-way, so all are taken as two-way."
-            )
+            text = "The network does not say which roads are one-way, so all are taken as two-way."
+            draft.findings.append(caveat("all_two_way", text))
         direction = np.where(twin & (direction == BOTH), ALONG, direction)
     if (direction == ALONG).all():
         return

@@ -1,39 +1,56 @@
 """`read_network`: any network source to a `Network`, with an account of what was read."""
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any
 
 import numpy as np
 import polars as pl
 
-from viatrace.errors import InputError
+from viatrace.errors import InputError, option
 from viatrace.io.results import Result
+from viatrace.io.results.findings import caveat, note
 from viatrace.io.results.folders import SUMMARY
 from viatrace.io.tables import Source, files_on_disk
 from viatrace.io.tables.sources import OSM, is_path, suffix
+from viatrace.road.columns import road_settings
 from viatrace.road.network.arrays import Network
 from viatrace.road.network.build import LinkSet, build_network
 from viatrace.road.network.gmns import gmns_files, read_gmns
 from viatrace.road.network.junctions import components
 from viatrace.road.network.link_table import RESULT_COLUMNS, read_link_table
-from viatrace.settings import Options, Settings
+from viatrace.settings import Settings, documented
 
 _SAVED_COLUMNS = {"link_id", "source_id", "from_node", "to_node", "speed_kmh", "length_m"}
 ISLAND_SHARE_TO_REPORT = 0.05
 MIN_LINKS_FOR_TWO_WAY = 20  # a network this large has two-way streets
 
 
-def read_network(source: Network | Source, **options: Unpack[Options]) -> Network:
-    """Read an OSM extract, GMNS, OSMnx GraphML, a link table or layer, or a result's links."""
+@documented
+def read_network(
+    source: Network | Source | Result,
+    *,
+    columns: Mapping[str, str] | None = None,
+    encoding: str | None = None,
+    crs: str | None = None,
+    network_crs: str | None = None,
+    two_way: str | None = None,
+) -> Network:
+    """Read a map once, to pass to many calls.
+
+    Args:
+        source: An OSM extract, GMNS, OSMnx GraphML, a link table or layer, or a result with links.
+    """
+    settings = road_settings(locals())
     if isinstance(source, Network):
         return source
-    (links, bans, summary), files = _read_links(source, Settings(**options))
+    (links, bans, summary), files = _read_links(source, settings)
     network = build_network(links, bans, files=files, summary=summary)
     _describe(network)
     return network
 
 
-def _read_links(source: Source, settings: Settings) -> tuple[LinkSet, tuple[str, ...]]:
+def _read_links(source: Source | Result, settings: Settings) -> tuple[LinkSet, tuple[str, ...]]:
     if isinstance(source, Result):
         return _saved_links(source, "The result"), ()
     if isinstance(source, pl.DataFrame) and _is_saved(source):
@@ -109,15 +126,17 @@ def _describe(network: Network) -> None:
         "islands": int((sizes > 0).sum()) - 1,
         "links_on_islands": len(network) - int(sizes.max()),
     }
-    findings = summary.pop("findings", [])
+    summary |= facts
+    findings = summary.setdefault("findings", [])
     if facts["links_on_islands"] > ISLAND_SHARE_TO_REPORT * len(network):
-        findings.append(
-            f"{facts['links_on_islands']:,} of the network's {len(network):,} links are cut off "
-            f"from the main part, on {facts['islands']:,} islands."
+        text = (
+            "{links_on_islands:,} of the network's {links:,} links are cut off from the main part, "
+            "on {islands:,} islands."
         )
+        findings.append(note("islands", text, **facts))
     if len(network) >= MIN_LINKS_FOR_TWO_WAY and (graph.reverse < 0).all():
-        findings.append(
-            "Every link of the network is one-way. If its two-way streets are stored once, "
-            "say so with --two-way all or --two-way COLUMN=VALUE."
+        text = (
+            "Every link of the network is one-way. If its two-way streets are stored once, say so "
+            f"with {option('two_way', 'all')} or {option('two_way', 'COLUMN=VALUE')}."
         )
-    summary |= facts | {"findings": findings}
+        findings.append(caveat("all_one_way", text))

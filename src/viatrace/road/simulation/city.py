@@ -16,7 +16,11 @@ TREES = ["Alder", "Ash", "Beech", "Birch", "Cedar", "Elm", "Hazel", "Lime", "Map
 
 
 def demo_city(seed: int = 0) -> pl.DataFrame:
-    """A link table with `road_class`, `name`, `oneway` and WKT `geometry`."""
+    """A link table with `road_class`, `name`, `oneway` and WKT `geometry`.
+
+    Args:
+        seed: Of its warp, and of the streets that it lacks.
+    """
     rng = np.random.default_rng(seed)
     column, row = np.meshgrid(np.arange(COLUMNS), np.arange(ROWS), indexing="ij")
     x = (column - COLUMNS / 2) * BLOCK_M + 110 * np.sin(row / 4) + rng.normal(0, 14, row.shape)

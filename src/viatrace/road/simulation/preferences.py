@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from viatrace.arrays import Floats, Ints
-from viatrace.errors import InputError
+from viatrace.errors import InputError, option
 from viatrace.road.choice.exact.factors import DivergenceError
 from viatrace.road.choice.features.congestion import hourly_congestion
 from viatrace.road.choice.mdp import build_mdp, find_features
@@ -34,7 +34,7 @@ def draw_routes(
     slowness = free_kmh / (np.tile(free_kmh, (HOURS, 1)) if speeds is None else speeds)
     congestion = hourly_congestion(np.vstack([slowness, slowness.mean(axis=0)]), HOURS)
     mdp = build_mdp(network, congestion).without(network.graph.turn_banned)
-    find_features(mdp, list(coefficients), "--preferences")
+    find_features(mdp, list(coefficients), "preferences")
     weights = np.array([[coefficients.get(name, 0.0) for name in mdp.features.names]], np.float64)
 
     trips = Trips(origins, destinations, np.asarray(hours, np.float64) % HOURS)
@@ -44,7 +44,8 @@ def draw_routes(
         drawn = drivers.sample(mdp, trips.take(rows), np.random.default_rng(seed))
     except DivergenceError:
         raise InputError(
-            "--preferences: these costs are so mild that drivers would go round in circles for "
+            f"{option('preferences')}: these costs are so mild that "
+            "drivers would go round in circles for "
             'ever. Make "links", "u_turn" or "time_min" more negative.'
         ) from None
     return Routes.scatter([drawn], [rows], trips.hour)

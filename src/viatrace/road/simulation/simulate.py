@@ -2,58 +2,77 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Unpack
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from viatrace.errors import InputError
-from viatrace.io.results import Result, table
+from viatrace.io.results import RoadSimulation
+from viatrace.io.results.findings import headline
+from viatrace.io.results.summary import Account
 from viatrace.io.tables import Source
+from viatrace.road.columns import road_settings
 from viatrace.road.network import Network, read_network
-from viatrace.road.traces.demand import congested_speeds, draw_departures, draw_paths
-from viatrace.road.traces.driving import Fleet, drive
-from viatrace.settings import Options, Settings
+from viatrace.road.traces.demand import congested_speeds
+from viatrace.road.traces.driving import Fleet, drive, plan_routes
+from viatrace.settings import documented
+
+PILOT_TRIPS = 200
 
 
-class RoadSimulation(Result):
-    """`gps` with each fix's `true_link_id`; `truth`, the routes; `traffic`, the true speeds."""
-
-    gps = table()
-    truth = table()
-    traffic = table()
-
-
+@documented
 def simulate(
     network: Network | Source,
-    fleet: Fleet = Fleet(),  # noqa: B008
+    fleet: Fleet | None = None,
     *,
+    trips: int | None = None,
+    every_s: float | None = None,
+    noise_m: float | None = None,
+    drift: float | None = None,
+    stops: float | None = None,
     preferences: Mapping[str, float] | str | Path | None = None,
-    **options: Unpack[Options],
+    columns: Mapping[str, str] | None = None,
+    encoding: str | None = None,
+    crs: str | None = None,
+    network_crs: str | None = None,
+    two_way: str | None = None,
+    seed: int = 0,
 ) -> RoadSimulation:
-    """Drive a fleet over a network.
+    """Drive a fleet over a network, and make GPS with known routes.
 
-    Routes are perturbed shortest paths, or are drawn from `preferences`: route choice
-    coefficients by feature name, or a JSON file of them.
+    Args:
+        network: The map: an OSM extract, or a table or layer of links.
+        fleet: Every setting of the fleet. The next five options overrule it.
+        trips: How many; 1,000 by default.
+        every_s: Seconds between fixes; 5 by default.
+        noise_m: Metres of noise in each axis; by default 5 to 50, by vehicle.
+        drift: The share of the noise's variance that persists; 0 by default.
+        stops: The chance of stopping at a junction; 0.4 by default.
+        preferences: Route choice coefficients by feature name, or a JSON file of them. Without
+            them, routes are perturbed shortest paths.
     """
-    settings = Settings(**options)
-    network = read_network(network, **options)
+    settings = road_settings(locals())
+    given: dict[str, Any] = {"trips": trips, "every_s": every_s, "drift": drift, "stops": stops}
+    given["noise_m"] = None if noise_m is None else (noise_m, noise_m)
+    fleet = replace(fleet or Fleet(), **{k: v for k, v in given.items() if v is not None})
+    network = settings.bind(read_network)(network)
     if network.shapes is None:
         raise InputError("The network has no geometry, which GPS needs. Add a geometry column.")
     rng = np.random.default_rng(settings.seed)
     speed_kmh = congested_speeds(network, rng)
-    hour = draw_departures(fleet.trips, rng)
-    routes = draw_paths(
-        network, hour, fleet.longest_km * 1000, fleet.quickest, rng, fleet.perturbation
-    )
+    if fleet.trips > 10 * PILOT_TRIPS:  # too many fixes are then refused before the long work
+        pilot = np.random.default_rng(settings.seed)
+        drive(network, plan_routes(network, fleet, PILOT_TRIPS, pilot), speed_kmh, fleet, pilot)
+    routes = plan_routes(network, fleet, fleet.trips, rng)
     coefficients = _read_preferences(preferences)
     if coefficients is not None:
         from viatrace.road.simulation.preferences import draw_routes
 
         ends = routes.trips.origin, routes.trips.destination
-        routes = draw_routes(network, coefficients, *ends, hour, speed_kmh, settings.seed)
+        routes = draw_routes(network, coefficients, *ends, routes.hour, speed_kmh, settings.seed)
     tables = drive(network, routes, speed_kmh, fleet, rng)
     tables["traffic"] = pl.DataFrame(
         {
@@ -63,15 +82,16 @@ def simulate(
         }
     )
     files = [str(preferences)] if isinstance(preferences, str | Path) else []
-    summary = {
-        "kind": "road simulation",
-        "inputs": {"network": list(network.files), "preferences": files},
-        "settings": settings.recorded() | asdict(fleet) | {"preferences": coefficients},
-        "network": network.summary,
-        "tally": {"trips": fleet.trips, "fixes": len(tables["gps"])},
-        "findings": [f"Simulated {len(tables['gps']):,} fixes on {fleet.trips:,} known routes."],
-    }
-    return RoadSimulation(summary, tables)
+    account, size = (
+        Account({"preferences": files}),
+        {"trips": fleet.trips, "fixes": len(tables["gps"])},
+    )
+    account.add("network", network)
+    made = headline("simulated", "Simulated {fixes:,} fixes on {trips:,} known routes.", **size)
+    recorded = settings.recorded(**asdict(fleet), preferences=coefficients)
+    return RoadSimulation(
+        account.summary(recorded, [made], network=network.figures, **size), tables
+    )
 
 
 def _read_preferences(given: Mapping[str, float] | str | Path | None) -> dict[str, float] | None:

@@ -1,4 +1,4 @@
-"""`--traffic`: speeds by link and hour, from a table or from saved Amap replies."""
+"""Traffic: speeds by link and hour, from a table or from saved Amap replies."""
 
 from typing import NamedTuple
 
@@ -7,7 +7,9 @@ import polars as pl
 
 from viatrace.arrays import ranges
 from viatrace.errors import InputError
+from viatrace.io.results.findings import Finding, caveat, note
 from viatrace.io.tables import Column, Schema, Source, Table, read_table
+from viatrace.road.columns import id_column
 from viatrace.road.network import Network
 from viatrace.road.network.units import kmh_per_unit
 from viatrace.road.routing.routes import HOURS
@@ -17,7 +19,7 @@ from viatrace.settings import Settings
 _TRAFFIC = Schema(
     "traffic",
     [
-        Column("link_id", "id"),
+        id_column("link_id"),
         Column("period", "text", False, ("hour", "time", "timestamp", "时段", "小时", "时间")),
         Column("speed_kmh", "number", aliases=("speed", "speed_mph", "kmh", "速度", "车速")),
     ],
@@ -31,7 +33,7 @@ LEAST_KMH = 1.0  # a standstill is slow, not closed
 class Traffic(NamedTuple):
     speeds: pl.DataFrame  # `link`, `hour`, `speed_kmh`
     tally: dict[str, int]
-    findings: list[str]
+    findings: list[Finding]
     files: tuple[str, ...]
 
 
@@ -44,12 +46,14 @@ def read_traffic(source: Source, network: Network, settings: Settings) -> Traffi
         speeds = speeds.with_columns(hours=1)
         name, files = paths[0].name, tuple(map(str, paths))
         if failed:
-            findings.append(f"{failed:,} Amap replies report a failure, and are left out.")
+            text = "{replies:,} Amap replies report a failure, and are left out."
+            findings.append(note("failed_replies", text, replies=failed))
         if speeds["hour"].has_nulls():
-            findings.append(
+            text = (
                 "Amap replies hold all day unless their file or folder is named with the time, "
                 "as in 20200718_0830.json."
             )
+            findings.append(caveat("replies_without_time", text))
     else:
         table = read_table(source, _TRAFFIC, settings)
         (speeds, tally), name, files = _from_table(table, network), table.name, table.files
@@ -58,7 +62,8 @@ def read_traffic(source: Source, network: Network, settings: Settings) -> Traffi
             f"{name}: no speed in it is for a link of the network. Give this network's traffic."
         )
     if unused := sum(tally.values()) - tally["used"]:
-        findings.append(f"{unused:,} rows of traffic have no speed or no link, and are left out.")
+        text = "{rows:,} rows of traffic have no speed or no link, and are left out."
+        findings.append(note("unused_traffic", text, rows=unused))
     return Traffic(_by_hour(speeds), tally, findings, files)
 
 

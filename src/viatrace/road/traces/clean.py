@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from viatrace.arrays import Flags, Ints, Records, starts_of
-from viatrace.errors import InputError
+from viatrace.errors import InputError, option
 from viatrace.road.network.arrays import Projection
 from viatrace.road.traces.filters import cut_trips, drop_impossible
 from viatrace.road.traces.trips import FIX, Status, Traces
@@ -114,7 +114,7 @@ def _label_trips(frame: pl.DataFrame, kept: Ints, start: Ints, occupied: Ints) -
         raise InputError(
             f'Trip "{labels["trip_id"][int(sizes.argmax())]}" has {sizes.max():,} fixes, and the '
             f"limit is {MAX_TRIP_FIXES:,}. If that column names vehicles, read it as vehicle_id "
-            "(--column vehicle_id=NAME), and it will be cut into trips."
+            f"({option('columns', {'vehicle_id': 'NAME'})}), and it will be cut into trips."
         )
     full, empty = (np.add.reduceat(occupied == flag, start[:-1], dtype=int) for flag in (1, 0))
     fare = pl.Series("occupied", full >= empty).scatter(np.flatnonzero(full + empty == 0), None)

@@ -8,12 +8,12 @@ import numpy as np
 import polars as pl
 
 from viatrace.arrays import Floats, Ints, ranges, run_of, starts_of
-from viatrace.errors import InputError
+from viatrace.errors import InputError, option, require_within
 from viatrace.jit import kernel
 from viatrace.road.network import Network
 from viatrace.road.network.build import points_on
 from viatrace.road.routing.routes import Routes
-from viatrace.road.traces.demand import PERTURBATION
+from viatrace.road.traces.demand import PERTURBATION, draw_departures, draw_paths
 
 DAY = datetime(2025, 3, 18)
 WAIT_S = 10.0, 90.0
@@ -24,36 +24,52 @@ MAX_FIXES = 20_000_000
 
 @dataclass(frozen=True)
 class Fleet:
-    """How the simulated vehicles drive and report. The defaults are the paper's."""
+    """How the simulated vehicles drive and report. The defaults are the paper's.
+
+    Args:
+        trips: How many.
+        every_s: Seconds between fixes.
+        noise_m: The range from which each vehicle's noise is drawn.
+        drift: The share of the noise's variance that persists from fix to fix.
+        drift_s: For how long it persists.
+        dropped: The share of fixes that are lost.
+        outliers: The share that jump by 200 to 800 m.
+        stops: The chance of stopping at a junction.
+        queue_m: A stop is made up to this far before the junction.
+        trips_each: Trips of each vehicle, a day apart.
+        longest_km: Of a trip.
+        quickest: Perturb free-flow time, not length.
+        perturbation: The deviation of each link's cost from trip to trip, as a share of it.
+    """
 
     trips: int = 1000
     every_s: float = 5.0
     noise_m: tuple[float, float] = (5.0, 50.0)
-    """Each vehicle's noise is drawn from this range."""
     drift: float = 0.0
-    """The share of the noise's variance that persists from fix to fix."""
     drift_s: float = 60.0
     dropped: float = 0.05
     outliers: float = 0.01
     stops: float = 0.4
-    """The chance of stopping at a junction."""
     queue_m: float = 0.0
-    """A stop is made up to this far before the junction."""
     trips_each: int = 1
     longest_km: float = 8.0
     quickest: bool = False
-    """Perturb free-flow time, not length."""
     perturbation: float = PERTURBATION
 
     def __post_init__(self) -> None:
         for name in ("trips", "every_s", "drift_s", "trips_each", "longest_km"):
             if not getattr(self, name) > 0:
-                raise InputError(f"{name} must be above 0, not {getattr(self, name)}.")
+                raise InputError(f"{option(name)} must be above 0, not {getattr(self, name)}.")
         for name in ("drift", "dropped", "outliers", "stops"):
-            if not 0 <= getattr(self, name) <= 1:
-                raise InputError(f"{name} is a share from 0 to 1, not {getattr(self, name)}.")
+            require_within(name, getattr(self, name), 0, 1)
         if not 0 <= self.noise_m[0] <= self.noise_m[1]:
             raise InputError(f"The noise range {self.noise_m} must rise from 0 or more.")
+
+
+def plan_routes(network: Network, fleet: Fleet, trips: int, rng: np.random.Generator) -> Routes:
+    """Departures and perturbed shortest paths for so many of a fleet's trips."""
+    hour, longest_m = draw_departures(trips, rng), fleet.longest_km * 1000
+    return draw_paths(network, hour, longest_m, fleet.quickest, rng, fleet.perturbation)
 
 
 def drive(
@@ -115,8 +131,11 @@ def _move(
 
     whole_s = np.diff(enter_s[routes.start])
     count = np.ceil(whole_s / fleet.every_s).astype(np.int64) + 1
-    if count.sum() > MAX_FIXES:
-        raise InputError(f"That makes {count.sum():,} fixes; the limit is {MAX_FIXES:,} a run.")
+    if (fixes := count.mean() * fleet.trips) > MAX_FIXES:  # the routes may be a sample
+        raise InputError(
+            f"That makes about {fixes / 1e6:,.0f} million fixes, and the limit is {MAX_FIXES:,} a "
+            f"run. Lower {option('trips')}, or raise {option('every_s')}."
+        )
     start = starts_of(count)
     trip, elapsed_s = run_of(start), ranges(np.zeros_like(count), count) * float(fleet.every_s)
     sent = rng.random(len(trip)) >= fleet.dropped

@@ -9,10 +9,11 @@ import polars as pl
 import shapely
 
 from viatrace.arrays import Floats, Ints, run_of, starts_of
-from viatrace.errors import InputError
+from viatrace.errors import InputError, option
 from viatrace.io.tables import Column, Schema, Source, Table, read_batches
 from viatrace.io.tables.geometry import to_shapes
 from viatrace.io.tables.values import is_given
+from viatrace.road.columns import id_column
 from viatrace.road.network import Network
 from viatrace.settings import Settings
 
@@ -25,8 +26,8 @@ POLYLINES = Schema(
             aliases=["trajectory", "coordinates", "轨迹", "geometry", "wkt", "geom"],
         ),
         Column("time", "time", aliases=["start_time", "depart", "开始时间"]),
-        Column("trip_id", "id", False, ["id"]),
-        Column("vehicle_id", "id", False),
+        id_column("trip_id", "id", required=False),
+        id_column("vehicle_id", required=False),
         Column("end_time", "time", False, ["arrive", "结束时间"]),
         Column("interval_s", "number", False, ["interval"]),
         Column("occupied", "flag", False),
@@ -82,7 +83,7 @@ def _intervals_s(table: Table, sizes: Ints, settings: Settings) -> Floats:
         return duration_s / np.maximum(sizes - 1, 1)
     raise InputError(
         f'{table.name}: "{table.headers["polyline"]}" holds each trip\'s points, but not their '
-        "times. Give the seconds between points with --interval, such as --interval 15."
+        f"times. Give the seconds between points with {option('interval_s', 15)} or the like."
     )
 
 

@@ -7,6 +7,7 @@ import polars as pl
 
 from viatrace.io.coordinates import points_in_wgs84
 from viatrace.io.tables import Column, Schema, Source, Table, pick_schema, read_batches
+from viatrace.road.columns import id_column
 from viatrace.road.network import Network
 from viatrace.road.network.units import kmh_per_unit
 from viatrace.road.traces.polylines import POLYLINES, read_polylines
@@ -29,7 +30,7 @@ _MEASURES = [
 
 
 def _fixes(needed_id: str) -> Schema:
-    ids = [Column(name, "id", name == needed_id) for name in ("trip_id", "vehicle_id")]
+    ids = [id_column(name, required=name == needed_id) for name in ("trip_id", "vehicle_id")]
     return Schema("GPS", [Column("time", "time"), *ids, *_MEASURES])
 
 

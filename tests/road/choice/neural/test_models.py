@@ -7,6 +7,7 @@ import pytest
 from tests.road.choice.builders import PLANTED, as_table, drive, ends_of, grid, streets, trips_of
 from viatrace.road.assignment.prediction import predict
 from viatrace.road.choice import explain, learn, score
+from viatrace.road.choice.folder import working_model
 from viatrace.road.choice.inputs.observed import read_routes
 from viatrace.road.network import Projection, build_network
 from viatrace.road.simulation.preferences import draw_routes
@@ -62,11 +63,13 @@ def test_a_saved_model_predicts_the_same_with_any_workers(trained, moody, name, 
     first, second = predict(model, trips, workers=1), predict(tmp_path / "model", trips, workers=3)
     assert first.routes.equals(second.routes)
     assert first.flows.equals(second.flows)
-    assert pickle.loads(pickle.dumps(model.fitted.choice)).state().arrays  # as Dask sends it
+    assert (
+        pickle.loads(pickle.dumps(working_model(model).choice)).state().arrays
+    )  # as Dask sends it
 
 
 def test_samples_probabilities_and_the_likeliest_route_agree(trained):
-    _, choice, city = trained().fitted
+    _, choice, city = working_model(trained())
     draws = 4000
     drawn = choice.sample(city.mdp, trips_of([0] * draws, [37] * draws), np.random.default_rng(0))
     _, first, count = np.unique(drawn.identity(), return_index=True, return_counts=True)
@@ -98,7 +101,7 @@ def test_c4_routes_of_3_to_300_links_through_a_junction_with_12_exits(name):
         tuning["stopping"] = "never"  # so that the network is used, needed or not
     model = learn(table, network, model=name, tuning=tuning)
     assert model.summary["routes"] == len(routes)
-    _, choice, city = model.fitted
+    _, choice, city = working_model(model)
     assert np.isfinite(choice.log_probability(city.mdp, routes)).all()
     drawn = choice.sample(city.mdp, routes.trips, np.random.default_rng(0))
     for found in (drawn, choice.likeliest(city.mdp, routes.trips)):
@@ -177,7 +180,7 @@ def test_shap_values_add_up_to_the_reward_and_attention_is_by_hour(trained, vill
 
 
 def test_the_reward_knows_the_drivers_mood(trained, village, moody):
-    _, choice, city = trained().fitted
+    _, choice, city = working_model(trained())
     reward = choice.reward(city.mdp, read_routes(moody[1], village, Settings()).routes)
     column = {feature.name: k for k, feature in enumerate(reward.features)}
 

@@ -11,11 +11,11 @@ from viatrace.errors import InputError
     ("options", "message"),
     [
         ({"matcher": "hmm"}, "Choose from stgm, bilstm"),
-        ({"trips": 10**9}, "--trips must be from 50 to 20,000"),
-        ({"epochs": 0}, "--epochs must be"),
-        ({"folds": 1}, "--folds must be"),
-        ({"learning_rates": [float("nan")]}, "--learning-rate must be"),
-        ({"widths": [64, 128], "folds": 0}, "needs --folds"),
+        ({"trips": 10**9}, "`trips` must be from 50 to 20,000"),
+        ({"epochs": 0}, "`epochs` must be"),
+        ({"folds": 1}, "`folds` must be"),
+        ({"learning_rates": [float("nan")]}, "`learning_rates` must be"),
+        ({"widths": [64, 128], "folds": 0}, "needs `folds`"),
     ],
 )
 def test_a_bad_option_is_refused_before_any_work(options, message):

@@ -4,15 +4,19 @@ import pytest
 
 import viatrace
 from tests.road.matching.builders import along, grid, match, pieces, road, statuses, streets, trace
+from viatrace.io.results import TrainedMatcher
 from viatrace.road.matching.neural.design import Design
 from viatrace.road.matching.neural.fitting import new_model
-from viatrace.road.matching.neural.folder import TrainedMatcher
+from viatrace.road.matching.neural.folder import WEIGHTS
+from viatrace.road.torch_support import pack_weights, weights_of
 
 
 def test_training_beats_untrained_weights_and_the_baselines(city, trained, fleet, tmp_path):
     result = TrainedMatcher.load(trained)
     fresh = new_model(Design(**result.summary["design"]), 0, 0)
-    untrained = TrainedMatcher(result.summary, {}, keep=fresh).save(tmp_path)
+    untrained = TrainedMatcher(
+        result.summary, {}, files={WEIGHTS: pack_weights(weights_of(fresh))}
+    ).save(tmp_path)
     matchers = [trained, untrained, "fmm", "st"]
     scores = viatrace.road.compare_matchers(fleet.gps, city, truth=fleet.truth, matchers=matchers)
     ours, others = scores.scores[0], scores.scores[1:]

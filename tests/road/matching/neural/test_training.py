@@ -4,23 +4,22 @@ from functools import partial
 
 import polars as pl
 import pytest
-import torch
 from typer.testing import CliRunner
 
 import viatrace
 from tests.road.matching.builders import grid, match
 from viatrace.cli import app
 from viatrace.errors import InputError
+from viatrace.io.results import TrainedMatcher
 from viatrace.road.matching.neural import cache, fitting
 from viatrace.road.matching.neural.design import Design, Plan, Schedule
-from viatrace.road.matching.neural.folder import TrainedMatcher
 
 TOWN = grid(4)
 train_briefly = partial(viatrace.road.train_matcher, trips=50, epochs=2, widths=[8])
 
 
 def same_weights(a, b):
-    return all(map(torch.equal, a.model.parameters(), b.model.parameters()))
+    return a.files == b.files
 
 
 @pytest.fixture(scope="module")
@@ -29,7 +28,7 @@ def gps():
 
 
 def test_an_interrupted_run_resumes_to_the_same_model(tmp_path, monkeypatch):
-    whole, epochs, train_epoch = train_briefly(TOWN, workers=1), [], fitting._train_epoch
+    whole, epochs, train_epoch = train_briefly(TOWN), [], fitting._train_epoch
 
     def interrupt_the_second(*arguments):
         epochs.append(1)
@@ -40,7 +39,7 @@ def test_an_interrupted_run_resumes_to_the_same_model(tmp_path, monkeypatch):
     monkeypatch.setattr(fitting, "_train_epoch", interrupt_the_second)
     with pytest.raises(KeyboardInterrupt):
         train_briefly(TOWN, workdir=tmp_path / "work")
-    resumed = train_briefly(TOWN, workdir=tmp_path / "work", workers=2)
+    resumed = train_briefly(TOWN, workdir=tmp_path / "work")
     assert len(epochs) == 3
     assert same_weights(resumed, whole)
     assert resumed.epochs.equals(whole.epochs)
@@ -51,7 +50,11 @@ def test_cross_validation_takes_the_learning_rate_that_learns():
     result = train_briefly(TOWN, learning_rates=[1e-6, 0.02], folds=2)
     assert result.folds["fold"].to_list() == [1, 2, 1, 2]
     assert result.summary["training"]["learning_rate"] == 0.02
-    assert result.summary["tally"] == {"training": 40, "validation": 5, "test": 5}
+    assert result.summary["tally"]["simulated_trips"] == {
+        "training": 40,
+        "validation": 5,
+        "test": 5,
+    }
 
 
 def test_the_command_copies_a_fleet_and_its_folder_says_when_gps_differs(tmp_path, gps):
@@ -85,6 +88,9 @@ def test_a_named_matcher_is_trained_once_for_each_network(tmp_path, monkeypatch,
     assert said(first).startswith("Trained")
     assert said(second).startswith("Used")
     assert second.points.equals(first.points)
+    for page in map(viatrace.report.html, (first, second)):
+        assert "in the cache." in page
+        assert tmp_path.name not in page
     (weights,) = tmp_path.rglob("*.safetensors")
     weights.write_bytes(b"damaged")
     assert said(match(gps, TOWN, matcher="stgm")).startswith("Trained")
@@ -101,11 +107,11 @@ def test_a_named_matcher_is_trained_once_for_each_network(tmp_path, monkeypatch,
         ({"design": vars(Design(width=64))}, "does not hold this model"),
     ],
 )
-def test_a_folder_that_is_not_a_sound_matcher_is_refused(trained, tmp_path, change, message):
+def test_a_folder_that_is_not_a_sound_matcher_is_refused(trained, gps, tmp_path, change, message):
     summary = shutil.copytree(trained, tmp_path / "copy") / "summary.json"
     summary.write_text(json.dumps(json.loads(summary.read_text()) | change))
     with pytest.raises(InputError, match=message):
-        TrainedMatcher.load(summary.parent)
+        match(gps, TOWN, matcher=summary.parent)
 
 
 def test_the_loss_falls_and_the_best_epoch_is_reported(trained):

@@ -1,11 +1,14 @@
 """What the network model learned, as tables and sentences."""
 
+from collections.abc import Iterator
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from viatrace.arrays import Floats
+from viatrace.io.results.findings import Finding, caveat, note
 from viatrace.rail.inference.assignment import FittedMethod, busiest_exits, egress_table
 from viatrace.rail.inference.network import walks
 from viatrace.rail.inference.network.em import Learner, Parameters
@@ -36,45 +39,49 @@ def describe(
         ).with_row_index("iteration"),
         "egress": egress_table(problem, MIDDLE_S[ZERO:], *densities),
     }
-    planned = bool(parameters.delays.drift_s.any())
     summary = {
         "iterations": len(history),
         "log_likelihood": history[-1, 0],
         "train_offset_s": offset_s,
         "line_offsets_s": lines,
         "gate_offsets_s": gates,
-        "planned_times": planned,
+        "planned_times": bool(parameters.delays.drift_s.any()),
         "delay_sd_s": parameters.delays.drift_s[0],
         "timing_noise_s": parameters.delays.noise_s,
         "linger_share": dict(zip(WALK_KINDS, parameters.walks.linger, strict=True)),
         "let_go_share": dict(zip(REASONS, parameters.let_go.mean(axis=0), strict=True)),
     }
-    findings = []
-    if offset_s:
-        findings.append(
-            f"By the gates' clock, trains ran about {abs(offset_s):.0f} s "
-            f"{'later' if offset_s > 0 else 'earlier'} than their times say; this is corrected."
-        )
-    if lines:
-        listed = (
-            f"{line} ({abs(s):.0f} s {'later' if s > 0 else 'earlier'})"
-            for line, s in lines.items()
-        )
-        findings.append(f"Some lines' times are moved against the rest: {', '.join(listed)}.")
-    if planned:
-        findings.append(
-            "The train times look planned, not measured: trains stray from them by about "
-            f"{summary['delay_sd_s']:.0f} s. Each one's delay is estimated from its riders' exits."
-        )
-    if gates:
-        listed = (
-            f"{name} ({abs(s):.0f} s {'behind' if s > 0 else 'ahead'})" for name, s in gates.items()
-        )
-        findings.append(f"Gate clocks look wrong, and are corrected, at {', '.join(listed)}.")
+    findings = list(_findings(summary))
     shift_s = learner.shift_s(parameters)
     return FittedMethod(
         learner.explainer(parameters), tables, shift_s, parameters.gate_s, summary, findings
     )
+
+
+def _findings(estimated: dict[str, Any]) -> Iterator[Finding]:
+    def listed(offsets_s: dict[str, float], above: str, below: str) -> str:
+        words = (f"{k} ({abs(s):.0f} s {above if s > 0 else below})" for k, s in offsets_s.items())
+        return ", ".join(words)
+
+    if offset_s := estimated["train_offset_s"]:
+        text = (
+            "By the gates' clock, trains ran about {seconds:.0f} s {way} than their times say; "
+            "this is corrected."
+        )
+        way = "later" if offset_s > 0 else "earlier"
+        yield note("train_offset", text, seconds=abs(offset_s), way=way)
+    if lines := listed(estimated["line_offsets_s"], "later", "earlier"):
+        text = "Some lines' times are moved against the rest: {lines}."
+        yield note("line_offsets", text, lines=lines)
+    if estimated["planned_times"]:
+        text = (
+            "The train times look planned, not measured: trains stray from them by about "
+            "{seconds:.0f} s. Each one's delay is estimated from its riders' exits."
+        )
+        yield caveat("planned_times", text, seconds=estimated["delay_sd_s"])
+    if gates := listed(estimated["gate_offsets_s"], "behind", "ahead"):
+        text = "Gate clocks look wrong, and are corrected, at {stations}."
+        yield note("gate_offsets", text, stations=gates)
 
 
 def mean_egress_s(learner: Learner, parameters: Parameters) -> float:

@@ -41,13 +41,17 @@ def hours_of(depart: pl.Series) -> Floats:
 
 def degrees(table: Table, x: Floats, y: Floats, settings: Settings) -> tuple[Floats, Floats]:
     """A table's coordinates in WGS 84, with NaN for any that is missing or impossible."""
-    lon, lat = to_wgs84(x, y, fitting_crs(x, y, table.crs, settings.crs, table.name, "--crs"))
+    lon, lat = to_wgs84(x, y, fitting_crs(x, y, table.crs, settings.crs, table.name, "crs"))
     possible = (np.abs(lon) <= 360) & (np.abs(lat) <= 90)
     return np.where(possible, lon, np.nan), np.where(possible, lat, np.nan)
 
 
 def listed(names: str | Sequence[str] | None) -> list[str] | None:
-    """Names given as a list, or as text with commas between them."""
+    """Names given as a list, or with commas between them."""
     if names is None:
         return None
-    return [name.strip() for name in (names.split(",") if isinstance(names, str) else names)]
+    return [
+        name.strip()
+        for name in ",".join([names] if isinstance(names, str) else names).split(",")
+        if name
+    ]

@@ -10,7 +10,8 @@ import polars as pl
 from viatrace.arrays import Ints, run_of, starts_of
 from viatrace.errors import InputError
 from viatrace.io.results import Result
-from viatrace.io.results.tally import describe_tally
+from viatrace.io.results.findings import Finding, Private, caveat
+from viatrace.io.results.summary import describe_tally
 from viatrace.io.tables import Source
 from viatrace.road.choice.inputs.common import hours_of
 from viatrace.road.choice.inputs.route_lists import (
@@ -23,7 +24,7 @@ from viatrace.road.choice.inputs.route_lists import (
 from viatrace.road.network import Network, read_network
 from viatrace.road.network.contraflow import mended_like
 from viatrace.road.routing.routes import Routes
-from viatrace.settings import Options, Settings
+from viatrace.settings import Settings
 
 USUAL_TRIP = timedelta(minutes=30)  # later links of a longer trip belong to a later hour
 MOST_TRAVERSALS = 4_000_000  # sampled for congestion, which bounds its memory
@@ -38,16 +39,16 @@ class TooFewRoutesError(InputError):
     """There are not enough usable routes for a model."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Observed:
     """Routes on a network, in order of departure, and an account of those left out."""
 
     routes: Routes
     link_ids: pl.Series  # of the network
-    trips: pl.DataFrame  # `trip_id`, `depart` and input `rows` of each route
+    trips: pl.DataFrame  # `trip_id`, `vehicle_id`, `depart` and input `rows` of each route
     tally: dict[str, int]
     """Each row of the input by what became of it."""
-    findings: list[str]
+    findings: list[Finding]
     files: tuple[str, ...]
     match: Result | None = None
     held_out: pl.Series | None = None
@@ -55,6 +56,9 @@ class Observed:
 
     def __len__(self) -> int:
         return len(self.routes)
+
+    def __repr__(self) -> str:
+        return f"Observed({len(self):,} routes)"
 
     def split(self, train: Ints, test: Ints) -> tuple["Observed", "Observed"]:
         """Some routes to learn from, and others, which lend the first no speeds, to test on."""
@@ -103,9 +107,9 @@ class Observed:
 RouteSource: TypeAlias = Observed | Result | Source
 
 
-def network_of(source: RouteSource, network: Network | Source, options: Options) -> Network:
+def network_of(source: RouteSource, network: Network | Source, settings: Settings) -> Network:
     """Read a network, with any links that these routes' match added against one-way streets."""
-    network = read_network(network, **options)
+    network = settings.bind(read_network)(network)
     match = source.match if isinstance(source, Observed) else as_result(source)
     if match is None or "links" not in match.tables:
         return network
@@ -132,15 +136,20 @@ def read_routes(source: RouteSource, network: Network, settings: Settings) -> Ob
             continue
         place = int(faults[fault][np.searchsorted(faults[fault], routes.start[faulty.argmax()])])
         example = " then ".join(f'"{link or ""}"' for link in ids[place : place + shown])
-        sentence = f"{faulty.sum():,} of {len(frame):,} routes {words}, such as {example}"
+        counts = {"faulty": int(faulty.sum()), "routes": len(frame)}
+        text = "{faulty:,} of {routes:,} routes " + words
         if faulty.mean() > 0.5:
+            sentence = f"{text.format(**counts)}, such as {example}"
             raise InputError(
                 f'{name}: {sentence} in trip "{frame["trip_id"][int(faulty.argmax())]}". Give the '
                 "network that the routes were made on, and each trip's links in driving order."
             )
-        findings.append(f"{sentence}. They are left out.")
+        such_as = Private(f", such as {example}")
+        findings.append(
+            caveat(fault, text + "{such_as}. They are left out.", such_as=such_as, **counts)
+        )
     used = np.flatnonzero((frame["status"] == USED).to_numpy())
-    trips = frame.select("trip_id", "depart", "rows")[used]
+    trips = frame.select("trip_id", "vehicle_id", "depart", "rows")[used]
     link_ids = network.links["link_id"]
     return Observed(tidy.take(used), link_ids, trips, tally_rows(frame), findings, files, match)
 

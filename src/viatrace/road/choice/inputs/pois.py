@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from viatrace.errors import InputError
+from viatrace.errors import InputError, option
 from viatrace.io.coordinates import points_in_wgs84
+from viatrace.io.results.findings import Finding, note
 from viatrace.io.tables import Column, Schema, Source, files_on_disk, read_table
 from viatrace.io.tables.sources import suffix
 from viatrace.road.choice.features.land_use import LAND_USES, OTHER
@@ -65,6 +66,17 @@ class Pois(NamedTuple):
     tally: dict[str, int]
     files: tuple[str, ...]
 
+    @property
+    def findings(self) -> list[Finding]:
+        unknown, points = int((self.points["land_use"] == OTHER).sum()), len(self.points)
+        text = (
+            "{unknown:,} of {points:,} points of interest have a category that names no land use, "
+            f"and add to the density alone. The land uses are {', '.join(LAND_USES)}."
+        )
+        return [note("unknown_land_use", text, unknown=unknown, points=points)] * (
+            2 * unknown > points
+        )
+
 
 def own_pois(network: Network) -> Pois | None:
     """The points of the network's OSM extract, if it is one and has any."""
@@ -85,8 +97,9 @@ def read_pois(source: Source, network: Network, settings: Settings) -> Pois:
     pois = _near(found, network, files)
     if not len(pois.points):
         raise InputError(
-            f"--pois: none of the {len(found):,} points is near the network. Check that longitude "
-            "and latitude are not swapped, and --crs."
+            f"{option('pois')}: none of the {len(found):,} points is near the network. "
+            "Check that longitude "
+            f"and latitude are not swapped, and {option('crs')}."
         )
     return pois
 

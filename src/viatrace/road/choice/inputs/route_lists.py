@@ -6,20 +6,23 @@ from typing import NamedTuple
 import polars as pl
 
 from viatrace.errors import InputError
-from viatrace.io.results import Result
+from viatrace.io.results import Prediction, Result
 from viatrace.io.results.folders import SUMMARY
 from viatrace.io.tables import Column, Schema, Source, pick_schema, read_table
 from viatrace.io.tables.sources import is_path
 from viatrace.road.choice.inputs.common import DEPART, with_departures
+from viatrace.road.columns import id_column
 from viatrace.settings import Settings
 
-_TRIP = Column("trip_id", "id", aliases=("route_id", "path_id"))
+_TRIP = id_column("trip_id", "route_id", "path_id")
+_VEHICLE = id_column("vehicle_id", required=False)
 _ORDER = Column("sequence", "number", False, ("seq", "order", "step", "link_sequence", "序号"))
-_BY_LINK = Schema("ROUTES", [_TRIP, Column("link_id", "id"), _ORDER, DEPART])
+_BY_LINK = Schema("ROUTES", [_TRIP, _VEHICLE, id_column("link_id"), _ORDER, DEPART])
 _BY_TRIP = Schema(
     "ROUTES",
     [
         _TRIP,
+        _VEHICLE,
         Column("links", "raw", aliases=("link_ids",)),
         DEPART,
         Column("pieces", "number", required=False),
@@ -33,8 +36,8 @@ NO_CHOICE = "no_choice"
 
 class RouteLists(NamedTuple):
     frame: pl.DataFrame
-    """`trip_id`, `depart`, `links`, its input `rows`, and a `status` if it is of no use; one row
-    per route, in order of departure."""
+    """`trip_id`, `vehicle_id`, `depart`, `links`, its input `rows`, and a `status` if it is of no
+    use; one row per route, in order of departure."""
     files: tuple[str, ...]
     name: str
     match: Result | None
@@ -44,6 +47,7 @@ def read_lists(source: Result | Source, timezone: str | None, settings: Settings
     if (match := as_result(source)) is not None:
         lists = _from_match(match, source)
     else:
+        assert not isinstance(source, Result)
         schema = pick_schema(source, [_BY_LINK, _BY_TRIP], settings)
         table = read_table(source, schema, settings, timezone)
         gather = _by_link if schema is _BY_LINK else _by_trip
@@ -69,9 +73,9 @@ def as_result(source: Result | Source) -> Result | None:
 def _from_match(match: Result, source: Result | Source) -> RouteLists:
     name = str(source) if is_path(source) else "The result"
     routes = match.scan("routes") if "routes" in match.tables else pl.LazyFrame()
-    if "links" not in routes.collect_schema() or match.summary.get("kind") == "road prediction":
-        raise InputError(f"{name} holds no driven routes. Give the folder that `road match` wrote.")
-    frame = routes.select(pl.col("^(trip_id|links|depart|pieces|occupied)$")).collect()
+    if "links" not in routes.collect_schema() or isinstance(match, Prediction):
+        raise InputError(f"{name} holds no driven routes. Give a match, or its folder.")
+    frame = routes.select(pl.col("^(trip_id|vehicle_id|links|depart|pieces|occupied)$")).collect()
     files = (str(Path(name, match.summary["tables"]["routes"]["file"])),) if is_path(source) else ()
     return RouteLists(_by_trip(frame), files, name, match)
 
@@ -80,7 +84,9 @@ def _by_link(frame: pl.DataFrame) -> pl.DataFrame:
     frame = _with_optional(frame)
     if "sequence" in frame:
         frame = frame.sort("sequence", maintain_order=True)
-    routes = frame.group_by("trip_id").agg(pl.col("depart").min(), links="link_id", rows=pl.len())
+    routes = frame.group_by("trip_id").agg(
+        pl.col("vehicle_id", "depart").min(), links="link_id", rows=pl.len()
+    )
     return routes.with_columns(
         status=pl.when(pl.col("trip_id").is_null()).then(pl.lit("no_trip_id"))
     )
@@ -97,10 +103,11 @@ def _by_trip(frame: pl.DataFrame) -> pl.DataFrame:
         .then(pl.lit("empty_cruising"))
     )
     return _with_optional(frame).select(
-        "trip_id", "depart", links.cast(pl.List(pl.String)), rows=1, status=status
+        "trip_id", "vehicle_id", "depart", links.cast(pl.List(pl.String)), rows=1, status=status
     )
 
 
 def _with_optional(frame: pl.DataFrame) -> pl.DataFrame:
     kinds = {"depart": pl.Datetime("us"), "pieces": pl.Int64(), "occupied": pl.Boolean()}
+    kinds["vehicle_id"] = pl.String()
     return frame.with_columns(pl.lit(None, k).alias(n) for n, k in kinds.items() if n not in frame)

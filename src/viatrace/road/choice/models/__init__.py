@@ -1,13 +1,14 @@
 """Route choice models. A new one is a `ChoiceModel` in a module of its own, and a line here."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from viatrace.errors import require_choice, require_extra
 
 if TYPE_CHECKING:
     from viatrace.road.choice.models.protocol import ChoiceModel
 
+ModelName = Literal["mixed", "airl", "gail", "bc", "dagger", "rlogit", "psl", "dnn-psl", "shortest"]
 # Name to module and class, under viatrace.road.choice.
 MODELS = {
     "mixed": "models.mixed.Mixed",
@@ -28,7 +29,7 @@ def is_neural(name: str) -> bool:
 
 def model_class(name: str) -> type["ChoiceModel"]:
     """Import a model by its name."""
-    require_choice("--model", name, MODELS)
+    require_choice("model", name, MODELS)
     if is_neural(name):
         require_extra("neural", "torch", f"The {name} model")
     module, _, attribute = MODELS[name].rpartition(".")

@@ -7,6 +7,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from viatrace.arrays import Flags, Floats, Ints, ranges, run_of, starts_of
+from viatrace.io.results.findings import Finding, note
 from viatrace.parallel import map_partitions
 from viatrace.road.choice.mdp import Mdp
 from viatrace.road.choice.models.protocol import Assignment, ChoiceModel, assign_routes
@@ -91,8 +92,7 @@ def generate_sets(mdp: Mdp, trips: Trips, rounds: int = ROUNDS) -> ChoiceSets:
 def _lawful_routes(mdp: Mdp, cost: Floats, trips: Trips, rounds: int) -> Routes:
     """Routes that obey the turn bans, unless a trip has no other way."""
     graph = mdp.network.graph
-    every_turn = graph.turns
-    banned = graph.turn_banned[every_turn.find(mdp.turns.source, mdp.turns.target)]
+    banned = graph.turn_banned[graph.turns.find(mdp.turns.source, mdp.turns.target)]
     lawful = mdp.turns.without(banned)
     can = can_arrive(lawful, trips)
     groups = (lawful, np.flatnonzero(can)), (mdp.turns, np.flatnonzero(~can))
@@ -153,7 +153,7 @@ class EstimationSets(NamedTuple):
     sets: ChoiceSets
     chosen: Ints  # (trips,) the place of the observed route among all the routes
     weight: Floats  # (trips,) in the likelihood
-    coverage: str  # a sentence
+    coverage: Finding
 
 
 def estimation_sets(mdp: Mdp, routes: Routes, settings: Settings) -> EstimationSets:
@@ -164,9 +164,10 @@ def estimation_sets(mdp: Mdp, routes: Routes, settings: Settings) -> EstimationS
     sizes = np.concatenate([np.diff(sets.start) for sets in found])
     sets = ChoiceSets(Routes.join([sets.routes for sets in found]), starts_of(sizes))
     covered = sets.find(routes) >= 0
-    coverage = (
-        f"The choice sets, of {sizes.mean():.1f} routes on average, held {covered.mean():.0%} of "
-        "the observed routes. The others were added for estimation only."
+    text = (
+        "The choice sets, of {routes:.1f} routes on average, held {share:.0%} of the observed "
+        "routes. The others were added for estimation only."
     )
+    coverage = note("choice_sets", text, routes=sizes.mean(), share=covered.mean())
     sets = sets.including(routes)
     return EstimationSets(sets, sets.find(routes), np.where(covered, 1.0, ADDED_WEIGHT), coverage)

@@ -1,12 +1,13 @@
 """Priors on coefficients, which of them the routes identify, and the table that reports them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
 from viatrace.arrays import Floats
+from viatrace.io.results.findings import Finding, note
 from viatrace.road.choice.features.congestion import DELAY
 from viatrace.road.choice.features.static import (
     BANNED,
@@ -69,18 +70,20 @@ class Identification(NamedTuple):
             for column, names in self.repeats.items()
         }
 
-    def notes(self, features: Sequence[Feature]) -> list[str]:
-        notes = [
-            f"{features[column].name} cannot be told apart from {' and '.join(names)}, so it is "
-            "left out, and its effect is counted there."
-            for column, names in self.repeats.items()
-        ]
-        if self.time_by_class:
-            notes.append(
-                "Free-flow speeds here follow from road class alone, so time_min gets whatever "
-                "part of the preference for classes speed can explain. Read the two together."
+    def notes(self, features: Sequence[Feature]) -> Iterator[Finding]:
+        for column, names in self.repeats.items():
+            text = (
+                "{feature} cannot be told apart from {others}, so it is left out, and its effect "
+                "is counted there."
             )
-        return notes
+            others = " and ".join(names)
+            yield note("repeated_feature", text, feature=features[column].name, others=others)
+        if self.time_by_class:
+            yield note(
+                "time_by_class",
+                "Free-flow speeds here follow from road class alone, so time_min gets whatever "
+                "part of the preference for classes speed can explain. Read the two together.",
+            )
 
 
 def identify(features: Sequence[Feature], contrasts: Floats) -> Identification:

@@ -9,6 +9,7 @@ import numpy as np
 from scipy.special import logsumexp
 
 from viatrace.arrays import Flags, Floats, Ints
+from viatrace.io.results.findings import Finding, caveat
 from viatrace.road.choice.exact.factors import factorise
 from viatrace.road.choice.exact.solution import Solution, plan_batch
 from viatrace.road.choice.features.table import Feature
@@ -137,15 +138,17 @@ class Logit(ChoiceModel):
         # Half as much again keeps clear of the edge, where routes wander.
         return 1.5 * float(next(c for c in ADDED_COSTS if self.converges(mdp, c * on_turns)))
 
-    def suited_to(self, mdp: Mdp) -> tuple[Self, list[str]]:
+    def suited_to(self, mdp: Mdp) -> tuple[Self, list[Finding]]:
         """Add the least cost per link at which the sums over routes are finite."""
         if not (cost := self.cost_to_converge(mdp)):
             return self, []
-        note = (
+        text = (
             "Some loops here are so cheap that the model's drivers would circle for ever, so "
-            f"every link was made dearer by {cost:.2f} units of utility."
+            "every link was made dearer by {cost:.2f} units of utility."
         )
-        return replace(self, added_cost=self.added_cost + cost), [note]
+        return replace(self, added_cost=self.added_cost + cost), [
+            caveat("dearer_links", text, cost=cost)
+        ]
 
     def reward(self, mdp: Mdp, routes: Routes) -> Reward:
         """The utility of a step, averaged over the classes."""

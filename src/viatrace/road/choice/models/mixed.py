@@ -11,6 +11,7 @@ from scipy.sparse.linalg import LinearOperator, cg
 from scipy.special import softmax
 
 from viatrace.arrays import Floats
+from viatrace.io.results.findings import Finding, note
 from viatrace.road.choice.mdp import Mdp
 from viatrace.road.choice.models.coefficients import invert
 from viatrace.road.choice.models.effects import Effects, design_effects
@@ -78,10 +79,11 @@ def _classes(model: Logit, mdp: Mdp) -> pl.DataFrame:
     )
 
 
-def _described(classes: int, scale: float) -> str:
-    drivers = f"{classes} classes of driver" if classes > 1 else "one class of driver"
+def _described(classes: int, scale: float) -> Finding:
+    drivers = "{classes} classes of driver" if classes > 1 else "one class of driver"
     local = "next to no" if scale < 0.1 else "mild" if scale < 1 else "strong"
-    return f"It has {drivers}, with {local} preferences for particular links and turns."
+    text = f"It has {drivers}, with {local} preferences for particular links and turns."
+    return note("classes", text, classes=classes, effect_scale=scale)
 
 
 def _covariance(

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from viatrace.arrays import Flags, Floats, run_of
 from viatrace.errors import InputError
+from viatrace.io.results.findings import Finding
 from viatrace.road.choice.features.table import Feature
 from viatrace.road.choice.mdp import Mdp
 from viatrace.road.routing.routes import Routes, Trips
@@ -89,8 +90,7 @@ class ChoiceModel(ABC):
 
     tables: dict[str, pl.DataFrame] = field(default_factory=dict)
     """What fitting found: `coefficients`, `training` (the curve), or others."""
-    findings: list[str] = field(default_factory=list)
-    """Plain sentences on the fit."""
+    findings: list[Finding] = field(default_factory=list)
 
     @classmethod
     @abstractmethod
@@ -135,8 +135,8 @@ class ChoiceModel(ABC):
         flow = self.assign(mdp, trips, np.ones(len(trips)), nothing, rng).flow
         return self.likeliest(mdp, trips), self.log_probability(mdp, routes), flow
 
-    def suited_to(self, mdp: Mdp) -> tuple[Self, list[str]]:
-        """The model as it must be to work on this process, and sentences on what was changed."""
+    def suited_to(self, mdp: Mdp) -> tuple[Self, list[Finding]]:
+        """The model as it must be to work on this process, and what was changed."""
         return self, []
 
     def reward(self, mdp: Mdp, routes: Routes) -> Reward | None:

@@ -7,7 +7,8 @@ import polars as pl
 from scipy.sparse import csr_array
 
 from viatrace.arrays import Floats, Ints
-from viatrace.errors import InputError
+from viatrace.errors import InputError, option
+from viatrace.io.results.findings import Finding
 from viatrace.progress import track
 from viatrace.road.choice.features.static import LENGTH, LINKS, TIME
 from viatrace.road.choice.mdp import Mdp
@@ -135,7 +136,7 @@ class Estimation:
         whole[np.ix_(self.kept, self.kept)] = covariance
         tables = coefficient_tables(self.all_features, self.widen(estimate), whole, self.notes)
         curve = pl.DataFrame(self.curve, infer_schema_length=None).with_row_index("iteration")
-        notes = self.identified.notes(self.all_features)
+        notes = list(self.identified.notes(self.all_features))
         return Report(tables | {"training": curve}, notes)
 
     def widen(self, coefficients: Floats) -> Floats:
@@ -181,7 +182,8 @@ class Estimation:
             if self._converges(self.prior.mean - costs * growth):
                 return self.prior.mean - costs * growth * 1.2
         raise InputError(
-            "--features: with only these, going round in circles costs nothing, so no model "
+            f"{option('features')}: with only these, "
+            "going round in circles costs nothing, so no model "
             'exists. Add "links" or "length_km".'
         )
 
@@ -202,7 +204,7 @@ class Estimation:
 
 class Report(NamedTuple):
     tables: dict[str, pl.DataFrame]
-    notes: list[str]
+    notes: list[Finding]
 
 
 class RecursiveLogit(Logit):

@@ -12,6 +12,7 @@ import polars as pl
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
+from viatrace.io.results.findings import Finding
 from viatrace.io.scratch import whole
 from viatrace.road.choice.mdp import Mdp
 from viatrace.road.choice.models.logit import Logit
@@ -41,13 +42,14 @@ def fit_once(kind: type[Logit], mdp: Mdp, routes: Routes, training: Training) ->
         arrays: dict[str, Any] = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         names, findings = (json.loads(file.metadata()[key]) for key in ("tables", "findings"))
         tables = {name: pl.read_ipc(arrays.pop(f"table/{name}").tobytes()) for name in names}
-        return kind(**arrays, tables=tables, findings=findings)
+        return kind(**arrays, tables=tables, findings=[Finding(**f) for f in findings])
     model = kind.fit(mdp, routes, training)
     arrays = {name: np.ascontiguousarray(array) for name, array in model.state().arrays.items()}
     for name, table in model.tables.items():
         table.write_ipc(buffer := io.BytesIO())
         arrays[f"table/{name}"] = np.frombuffer(buffer.getvalue(), np.uint8)
-    metadata = {"tables": json.dumps(list(model.tables)), "findings": json.dumps(model.findings)}
+    records = [vars(finding) for finding in model.findings]
+    metadata = {"tables": json.dumps(list(model.tables)), "findings": json.dumps(records)}
     with whole(path) as draft:
         draft.write_bytes(save(arrays, metadata))
     return model

@@ -50,7 +50,7 @@ class Hyperparameters:
         """With the user's values, checked."""
         for name, value in tuning.items():
             if name in _CHOICES:
-                require_choice(f"tuning: {name}", value, _CHOICES[name])
+                require_choice(f"tuning[{name!r}]", value, _CHOICES[name])
             else:
                 whole = isinstance(getattr(self, name), int)
                 limits = _RANGES.get(name, (1, 10**9) if whole else (0, 1000))

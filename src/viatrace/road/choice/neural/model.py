@@ -11,6 +11,7 @@ import polars as pl
 import torch
 
 from viatrace.arrays import Flags, Floats, Ints, ranges, run_of, starts_of
+from viatrace.io.results.findings import Finding, caveat, note
 from viatrace.progress import track
 from viatrace.road.choice.mdp import Mdp
 from viatrace.road.choice.models.logit import Logit
@@ -46,7 +47,7 @@ from viatrace.road.torch_support import choose_device, one_thread, repeatable
 MOST_DRAWS = 400
 DRAWS_AT_ONCE = 20_000  # which bounds the memory of a walk
 
-# The values that `compare-models --search` tries, from the paper's ranges.
+# The values that a grid search tries, from the paper's ranges.
 _SEARCHED = {"hidden": (64, 128), "bc_weight": (0.5, 1.0, 2.0), "learning_rate": (1e-3, 3e-3)}
 CLONING_SETTINGS = (
     "iterations",
@@ -150,7 +151,7 @@ class PolicyModel(ChoiceModel):
             trip = np.append(trip, lost)
         return assign_routes(mdp, drawn, trip, (drawn.sizes > 0) * 1.0, weight, selected)
 
-    def suited_to(self, mdp: Mdp) -> tuple[Self, list[str]]:
+    def suited_to(self, mdp: Mdp) -> tuple[Self, list[Finding]]:
         if self.start is None:
             return self, []
         start, notes = self.start.suited_to(mdp)
@@ -190,7 +191,7 @@ class PolicyModel(ChoiceModel):
             "start": self.start.state().arrays if self.start else {},
         }
         arrays = {f"{part}.{k}": v for part, own in parts.items() for k, v in own.items()}
-        settings = {"recipe": asdict(self.hyperparameters), "trust": self.trust}
+        settings = {"hyperparameters": asdict(self.hyperparameters), "trust": self.trust}
         return State(settings, arrays | {"clock": self.encoding.clock, "word": self.encoding.word})
 
     @classmethod
@@ -199,7 +200,10 @@ class PolicyModel(ChoiceModel):
         encoding = Encoding(Scaling(**part_of(arrays, "scaling")), arrays["clock"], arrays["word"])
         exact = part_of(arrays, "start")
         start = Mixed.from_state(State({}, exact)) if exact else None
-        hyperparameters, weights = Hyperparameters(**settings["recipe"]), part_of(arrays, "weights")
+        hyperparameters, weights = (
+            Hyperparameters(**settings["hyperparameters"]),
+            part_of(arrays, "weights"),
+        )
         return cls(hyperparameters, encoding, weights, start, settings["trust"])
 
     @property
@@ -231,19 +235,21 @@ class PolicyModel(ChoiceModel):
         return Routes.join(drawn)
 
 
-def _describe(trainer: Trainer, trust: float, validation_lp: float) -> list[str]:
+def _describe(trainer: Trainer, trust: float, validation_lp: float) -> list[Finding]:
     origin = "scratch" if trainer.start is None else "the mixed model"
-    reason = trainer.reason_to_stop() or "it was interrupted"
-    trained = (
-        f"Its policy was trained from {origin} for {len(trainer.curve) - 1} iterations, "
-        f"and stopped because {reason}."
+    text = (
+        f"Its policy was trained from {origin} for "
+        "{iterations} iterations, and stopped because {reason}."
     )
+    reason = trainer.reason_to_stop() or "it was interrupted"
+    trained = note("policy_trained", text, iterations=len(trainer.curve) - 1, reason=reason)
     if not trust:
-        return [
-            trained,
+        text = (
             "The network did not beat its start on the validation routes, so predictions and the "
-            "reward are the mixed model's, and the attention has no effect on them.",
-        ]
-    used = f", with {trust:.0%} of the network's correction" if trust < 1 else ""
+            "reward are the mixed model's, and the attention has no effect on them."
+        )
+        return [trained, caveat("network_unused", text)]
+    text = "Validation LP went from {before:.2f} to {after:.2f}"
+    text += ", with {trust:.0%} of the network's correction." if trust < 1 else "."
     before = trainer.curve[0]["validation_lp"]
-    return [trained, f"Validation LP went from {before:.2f} to {validation_lp:.2f}{used}."]
+    return [trained, note("validation", text, before=before, after=validation_lp, trust=trust)]

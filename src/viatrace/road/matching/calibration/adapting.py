@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from viatrace.io.results.findings import note
 from viatrace.parallel import map_partitions
 from viatrace.road.matching.calibration.fleet import MOST_FIXES, MOST_TRIPS, learn_roads
 from viatrace.road.matching.calibration.mending import broken_trips, mend
@@ -39,10 +40,11 @@ def mended(job: Job, start: Adapted, partitions: list[Partition]) -> Adapted:
         network = mend(network, trips, count_trips(done, len(network)), job.survey.noise)
     if network is start.network:
         return Adapted(network, fitted, done)
-    job.findings.append(
-        f"The fleet drives {len(network) - len(start.network):,} one-way links in both directions, "
-        "so they were made two-way: see against_link_id in the links table."
+    text = (
+        "The fleet drives {links:,} one-way links in both directions, so they were made two-way: "
+        "see against_link_id in the links table."
     )
+    job.findings.append(note("mended", text, links=len(network) - len(start.network)))
     roads, ids = prepare(network), network.links["link_id"]
     return Adapted(network, fitted._replace(roads=roads, link_ids=ids, stage="mended"), [])
 
@@ -56,7 +58,8 @@ def calibrated(job: Job, start: Adapted, partitions: list[Partition]) -> Adapted
         if trips >= MOST_TRIPS or fixes >= MOST_FIXES:
             break
     roads = learn_roads(start.fitted.roads, fleet, job.survey.noise, job.settings)
-    job.findings.append("The fleet's own speeds and habits were used to fill gaps between fixes.")
+    text = "The fleet's own speeds and habits were used to fill gaps between fixes."
+    job.findings.append(note("fleet_costs", text))
     return Adapted(start.network, start.fitted._replace(roads=roads, stage="calibrated"), [])
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from viatrace.arrays import Floats
-from viatrace.errors import InputError
+from viatrace.errors import InputError, option
 from viatrace.io.coordinates import from_wgs84, in_china, to_wgs84
 from viatrace.road.matching.hmm.candidates import distance_to_road
 from viatrace.road.matching.hmm.roads import Roads
@@ -32,27 +32,27 @@ def check_datum(
     lon, lat = _spread(roads, lon, lat)
     if len(lon) < LEAST_FIXES:
         return
-    fixes = {f"--crs {datum}": to_wgs84(lon, lat, datum) for datum in ("gcj02", "bd09")}
+    fixes = {option("crs", datum): to_wgs84(lon, lat, datum) for datum in ("gcj02", "bd09")}
     if crs is not None:
         fixes = {}
     for datum in ("gcj02", "bd09"):
-        option = f"no --crs {crs}" if crs == datum else f"--network-crs {datum}"
-        fixes[option] = from_wgs84(lon, lat, datum)
+        fix = f"no {option('crs', crs)}" if crs == datum else option("network_crs", datum)
+        fixes[fix] = from_wgs84(lon, lat, datum)
     if crs in ("gcj02", "bd09"):
         other = "bd09" if crs == "gcj02" else "gcj02"
-        fixes[f"--crs {other}"] = to_wgs84(*from_wgs84(lon, lat, crs), other)
+        fixes[option("crs", other)] = to_wgs84(*from_wgs84(lon, lat, crs), other)
 
     def typical_m(lon: Floats, lat: Floats) -> float:
         return float(np.median(_distance_m(roads, projection, lon, lat)))
 
     given_m = typical_m(lon, lat)
-    best_m, option = min((typical_m(*moved), option) for option, moved in fixes.items())
+    best_m, fix = min((typical_m(*moved), fix) for fix, moved in fixes.items())
     if given_m > max(NEARER * best_m, best_m + LEAST_GAIN_M):
-        datum = "BD-09" if "bd09" in option else "GCJ-02"
+        datum = "BD-09" if "bd09" in fix else "GCJ-02"
         raise InputError(
             f"{name}: the fixes and the network are not in one datum; one seems to be in {datum}. "
             f"The fixes lie about {given_m:.0f} m from the roads, and {best_m:.0f} m with "
-            f"{option}. Run again with {option}."
+            f"{fix}. Run again with {fix}."
         )
 
 
@@ -66,13 +66,14 @@ def elsewhere(
     if on_map(roads, projection, lat, lon):
         return InputError(
             f"{name}: longitude and latitude are swapped: the fixes lie on the network only the "
-            "other way round. Swap the two headers, or give --column lon=NAME --column lat=NAME."
+            f"other way round. Swap the two headers, or give "
+            f"{option('columns', {'lon': 'NAME', 'lat': 'NAME'})}."
         )
     return InputError(
         f"{name}: no fix is near the network. The fixes lie around lon "
         f"{np.median(lon[known]):.3f}, lat {np.median(lat[known]):.3f}, and the network around "
         f"lon {projection.lon:.2f}, lat {projection.lat:.2f}. Is the GPS from another city? Give "
-        "a network that covers it, or --crs if the coordinates are not WGS 84."
+        f"a network that covers it, or {option('crs')} if the coordinates are not WGS 84."
     )
 
 

@@ -1,38 +1,55 @@
 """`train_matcher`: its options are checked before PyTorch is imported."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import product
-from typing import TYPE_CHECKING, Unpack
+from pathlib import Path
 
-from viatrace.errors import InputError, require_extra
-from viatrace.road.matching.neural.design import FOLDS, Design, Plan, Schedule
-from viatrace.settings import Options, Settings
+from viatrace.errors import InputError, option, require_extra
+from viatrace.io.results import TrainedMatcher
+from viatrace.io.tables import Source
+from viatrace.road.columns import road_settings
+from viatrace.road.matching.neural.design import FOLDS, Design, NeuralName, Plan, Schedule
+from viatrace.road.network import Network, read_network
+from viatrace.settings import DateOrder, documented
 
-if TYPE_CHECKING:
-    from viatrace.io.tables import Source
-    from viatrace.road.matching.neural.folder import TrainedMatcher
-    from viatrace.road.network import Network
 
-
+@documented
 def train_matcher(
-    network: "Network | Source",
+    network: Network | Source,
     *,
-    matcher: str = "stgm",
-    like: "Source | None" = None,
+    matcher: NeuralName = "stgm",
+    like: Source | None = None,
     trips: int = Plan.trips,
     epochs: int = Schedule.epochs,
     learning_rates: Sequence[float] | None = None,
     widths: Sequence[int] | None = None,
     folds: int | None = None,
-    **options: Unpack[Options],
-) -> "TrainedMatcher":
-    """Train "stgm" or "bilstm" on simulated trips. Save it, and give `match` its folder.
+    columns: Mapping[str, str] | None = None,
+    encoding: str | None = None,
+    timezone: str | None = None,
+    date_order: DateOrder | None = None,
+    crs: str | None = None,
+    network_crs: str | None = None,
+    two_way: str | None = None,
+    interval_s: float | None = None,
+    seed: int = 0,
+    workdir: str | Path | None = None,
+) -> TrainedMatcher:
+    """Train a neural matcher on simulated trips. Its folder is then a matcher for a match.
 
-    `like` is GPS whose sampling and noise the simulation copies. Given several learning rates or
-    widths, it takes the best by chronological cross-validation over `folds` folds (5 by default).
-    With `workdir`, an interrupted call resumes from its last epoch.
+    Given several learning rates or widths, it takes the best by cross-validation.
+
+    Args:
+        network: The map: an OSM extract, or a table or layer of links.
+        matcher: stgm or bilstm.
+        like: The GPS of a fleet whose sampling and noise to copy.
+        trips: How many to simulate.
+        epochs: At most; it stops when it no longer gains.
+        learning_rates: Those to try; 0.001 by default.
+        widths: Those to try; 128 by default.
+        folds: Chronological folds; 5 by default, if there is a choice.
     """
-    settings = Settings(**options)
+    settings = road_settings(locals())
     choices = [
         (Design(matcher, width), Schedule(rate, epochs=epochs))
         for width, rate in product(
@@ -42,15 +59,16 @@ def train_matcher(
     if folds is None:
         folds = FOLDS if len(choices) > 1 else 0
     if len(choices) > 1 and not folds:
-        raise InputError("Choosing among learning rates or widths needs --folds of 2 or more.")
+        raise InputError(
+            f"Choosing among learning rates or widths needs {option('folds')} of 2 or more."
+        )
     plan = Plan(tuple(choices), trips, folds)
     for module in ("torch", "safetensors"):
         require_extra("neural", module, "Training a matcher")
 
     from viatrace.road.matching.neural.training import Sample, train
-    from viatrace.road.network import read_network
 
-    network = read_network(network, **options)
+    network = settings.bind(read_network)(network)
     return train(
         network, plan, settings, None if like is None else Sample.of(like, network, settings)
     )

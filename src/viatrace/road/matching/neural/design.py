@@ -1,18 +1,15 @@
 """The sizes of a network and the settings of its training. The defaults are the paper's."""
 
 from dataclasses import dataclass
+from typing import Literal, get_args
 
-from viatrace.errors import InputError, require_choice
+from viatrace.errors import require_choice, require_within
 
-MODELS = "stgm", "bilstm"
+NeuralName = Literal["stgm", "bilstm"]
+MODELS = get_args(NeuralName)
 FOLDS = 5
 # Raise it when a change of features or layers makes earlier weights meaningless.
 REVISION = 1
-
-
-def _require_within(option: str, value: float, least: float, most: float) -> None:
-    if not least <= value <= most:
-        raise InputError(f"{option} must be from {least:,} to {most:,}, not {value}.")
 
 
 @dataclass(frozen=True)
@@ -33,9 +30,9 @@ class Design:
     """Let the path search weigh distances too, not only the network's probabilities."""
 
     def __post_init__(self) -> None:
-        require_choice("--matcher", self.model, MODELS)
-        _require_within("--width", self.width, 8, 1024)
-        _require_within("phases", self.phases, 0, 4)
+        require_choice("matcher", self.model, MODELS)
+        require_within("widths", self.width, 8, 1024)
+        require_within("phases", self.phases, 0, 4)
 
     @property
     def channels(self) -> int:
@@ -60,8 +57,8 @@ class Schedule:
     """Fixes read from each trip in an epoch."""
 
     def __post_init__(self) -> None:
-        _require_within("--learning-rate", self.learning_rate, 1e-6, 0.1)
-        _require_within("--epochs", self.epochs, 1, 10_000)
+        require_within("learning_rates", self.learning_rate, 1e-6, 0.1)
+        require_within("epochs", self.epochs, 1, 10_000)
 
 
 @dataclass(frozen=True)
@@ -73,6 +70,6 @@ class Plan:
     folds: int = 0
 
     def __post_init__(self) -> None:
-        _require_within("--trips", self.trips, 50, 20_000)
+        require_within("trips", self.trips, 50, 20_000)
         if self.folds:
-            _require_within("--folds", self.folds, 2, 10)
+            require_within("folds", self.folds, 2, 10)

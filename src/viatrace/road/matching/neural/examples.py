@@ -17,8 +17,8 @@ from viatrace.road.matching.neural.evidence import Examples, join
 from viatrace.road.matching.neural.features import gather_evidence
 from viatrace.road.network import Network
 from viatrace.road.traces.clean import clean
-from viatrace.road.traces.demand import congested_speeds, draw_departures, draw_paths
-from viatrace.road.traces.driving import Fleet, drive
+from viatrace.road.traces.demand import congested_speeds
+from viatrace.road.traces.driving import Fleet, drive, plan_routes
 from viatrace.road.traces.trips import Traces
 
 FLEET_TRIPS = 25
@@ -113,8 +113,7 @@ def drive_fleets(network: Network, fleets: list[Fleet], rng: np.random.Generator
 
 def _drive(network: Network, fleet: Fleet, rng: np.random.Generator) -> Driven:
     assert network.projection is not None
-    hour, longest_m = draw_departures(fleet.trips, rng), fleet.longest_km * 1000
-    routes = draw_paths(network, hour, longest_m, fleet.quickest, rng, fleet.perturbation)
+    routes = plan_routes(network, fleet, fleet.trips, rng)
     speed_kmh = congested_speeds(network, rng)
     if rng.random() < MISJUDGED_SHARE:
         speed_kmh *= np.exp(rng.uniform(*np.log(TRUE_PACE)))

@@ -11,6 +11,9 @@ import numpy as np
 import polars as pl
 
 from viatrace.arrays import Ints
+from viatrace.io.results import TrainedMatcher
+from viatrace.io.results.findings import Finding, headline, note
+from viatrace.io.results.summary import Account
 from viatrace.io.scratch import Scratch
 from viatrace.io.tables import Source, files_on_disk
 from viatrace.road.matching.calibration.survey import Survey
@@ -22,11 +25,11 @@ from viatrace.road.matching.neural.design import REVISION, Design, Plan, Schedul
 from viatrace.road.matching.neural.examples import Driven, draw_fleets, drive_fleets, make_examples
 from viatrace.road.matching.neural.features import describe_links
 from viatrace.road.matching.neural.fitting import Fit, Lesson, fit
-from viatrace.road.matching.neural.folder import KIND, TrainedMatcher, fingerprint
+from viatrace.road.matching.neural.folder import WEIGHTS, fingerprint
 from viatrace.road.matching.neural.matcher import NeuralMatcher
 from viatrace.road.matching.protocol import Matcher
 from viatrace.road.network import Network
-from viatrace.road.torch_support import choose_device
+from viatrace.road.torch_support import choose_device, pack_weights, weights_of
 from viatrace.road.traces.partitions import partition_fixes
 from viatrace.settings import Settings
 from viatrace.version import __version__
@@ -85,31 +88,31 @@ def train(network: Network, plan: Plan, settings: Settings, like: Sample | None)
     tables["epochs"] = pl.DataFrame(history)
 
     trip = lesson.examples.trip
-    summary: dict[str, Any] = {
-        "kind": KIND,
-        "revision": REVISION,
-        "inputs": {"network": list(network.files), "like": like.files if like else []},
-        "settings": settings.recorded() | {"trips": plan.trips, "folds": plan.folds},
-        "design": asdict(design),
-        "training": asdict(training) | {"device": choose_device().type},
-        "trained_on": {
+    trips = {
+        "training": len(np.unique(trip[lesson.train])),
+        "validation": len(np.unique(trip[lesson.validation])),
+        "test": len(held_out.noise),
+    }
+    ahd = {
+        design.model: _ahd(NeuralMatcher(model, design, lesson.graph), network, held_out),
+        "hmm": _ahd(Hmm(), network, held_out),
+    }
+    inputs = {"network": network.files, "like": like.files if like else []}
+    summary = Account(dict(inputs), {"simulated_trips": trips}).summary(
+        settings.recorded(trips=plan.trips, folds=plan.folds),
+        _findings(design, training, tables, trips, ahd, like),
+        revision=REVISION,
+        design=asdict(design),
+        training=asdict(training) | {"device": choose_device().type},
+        trained_on={
             "links": len(network),
             "fingerprint": fingerprint(network),
             "interval_s": _span([fleet.every_s for fleet in fleets]),
             "noise_m": _span([end for fleet in fleets for end in fleet.noise_m]),
         },
-        "tally": {
-            "training": len(np.unique(trip[lesson.train])),
-            "validation": len(np.unique(trip[lesson.validation])),
-            "test": len(held_out.noise),
-        },
-        "test_ahd": {
-            design.model: _ahd(NeuralMatcher(model, design, lesson.graph), network, held_out),
-            "hmm": _ahd(Hmm(), network, held_out),
-        },
-    }
-    summary["findings"] = list(_findings(summary, tables, like))
-    return TrainedMatcher(summary, tables, keep=model)
+        test_ahd=ahd,
+    )
+    return TrainedMatcher(summary, tables, files={WEIGHTS: pack_weights(weights_of(model))})
 
 
 def split(roads: Roads, driven: Driven, design: Design) -> tuple[Lesson, Driven]:
@@ -150,23 +153,24 @@ def _ahd(matcher: Matcher, network: Network, driven: Driven) -> float:
 
 
 def _findings(
-    summary: dict[str, Any], tables: dict[str, pl.DataFrame], like: Sample | None
-) -> Iterator[str]:
-    name, tally, ahd = summary["design"]["model"], summary["tally"], summary["test_ahd"]
+    design: Design,
+    training: Schedule,
+    tables: dict[str, pl.DataFrame],
+    trips: dict[str, int],
+    ahd: dict[str, float],
+    like: Sample | None,
+) -> Iterator[Finding]:
     if like:
-        yield (
-            f"Copied a fleet with fixes every {like.survey.interval_s:g} s and about "
-            f"{like.survey.noise.sigma_m:.0f} m of noise."
-        )
+        text = "Copied a fleet with fixes every {every_s:g} s and about {noise_m:.0f} m of noise."
+        yield note("like", text, every_s=like.survey.interval_s, noise_m=like.survey.noise.sigma_m)
     if "folds" in tables:
-        width, rate = summary["design"]["width"], summary["training"]["learning_rate"]
-        yield f"Cross-validation chose a width of {width} and a learning rate of {rate:g}."
-    epochs = tables["epochs"]
-    yield (
-        f"Trained {name} on {tally['training']:,} simulated trips, and kept epoch "
-        f"{epochs.sort('validation_loss')['epoch'][0]} of {len(epochs)}."
+        text = "Cross-validation chose a width of {width} and a learning rate of {rate:g}."
+        yield note("cross_validated", text, width=design.width, rate=training.learning_rate)
+    epochs = tables["epochs"].sort("validation_loss")["epoch"]
+    text = "Trained {name} on {training:,} simulated trips, and kept epoch {epoch} of {epochs}."
+    yield headline("trained", text, name=design.model, epoch=epochs[0], epochs=len(epochs), **trips)
+    text = (
+        "On {test:,} later simulated trips it puts {ahd:.1%} of fixes on their true link; the "
+        "default matcher, {hmm:.1%}. Real traces may rank them otherwise."
     )
-    yield (
-        f"On {tally['test']:,} later simulated trips it puts {ahd[name]:.1%} of fixes on their "
-        f"true link; the default matcher, {ahd['hmm']:.1%}. Real traces may rank them otherwise."
-    )
+    yield headline("tested", text, test=trips["test"], ahd=ahd[design.model], hmm=ahd["hmm"])

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from viatrace.io.results.findings import Finding, caveat, headline, note
 from viatrace.road.matching.calibration.survey import Survey
 
 SUSPECT_DUPLICATES = 0.3
@@ -20,8 +21,8 @@ REASONS = {
 
 def describe(
     tables: dict[str, Any], tally: dict[str, int], survey: Survey, prefixed: bool
-) -> dict[str, Any]:
-    """The `trips`, `estimated` and `findings` entries of the summary."""
+) -> tuple[dict[str, Any], list[Finding]]:
+    """The summary's `rows`, `trips` and `estimated`; and the findings."""
     routes = (
         tables["routes"].lazy().select("piece", "length_m", "confidence", "banned_turns").collect()
     )
@@ -45,22 +46,25 @@ def describe(
         "heading_used": survey.sensors.heading,
         "accuracy_used": survey.sensors.usual_accuracy is not None,
     }
-    rows = sum(tally.values())
+    rows, matched, every_s = sum(tally.values()), tally["matched"], survey.interval_s
+    text = (
+        "Matched {matched:,} of {rows:,} fixes ({share:.1%}), giving routes for {with_route:,} of "
+        "{trips:,} trips, {km:,.0f} km in all."
+    )
     findings = [
-        f"Matched {tally['matched']:,} of {rows:,} fixes ({tally['matched'] / rows:.1%}), giving "
-        f"routes for {trips['with_route']:,} of {trips['trips']:,} trips, "
-        f"{km:,.0f} km in all.",
-        f"Fixes come every {survey.interval_s:g} s, "
-        f"with about {estimated['noise_m']:.0f} m of noise.",
+        headline("matched", text, matched=matched, rows=rows, share=matched / rows, **trips)
     ]
+    text = "Fixes come every {every_s:g} s, with about {noise_m:.0f} m of noise."
+    findings.append(note("sampling", text, every_s=every_s, noise_m=estimated["noise_m"]))
     if left := [f"{tally[name]:,} {words}" for name, words in REASONS.items() if name in tally]:
-        findings.append(f"Fixes left unmatched: {', '.join(left)}.")
-    if tally.get("duplicate", 0) > SUSPECT_DUPLICATES * rows and survey.interval_s % 60 == 0:
-        findings.append(
-            "The times seem to have lost their seconds, as a spreadsheet may save them."
-        )
+        findings.append(note("unmatched", f"Fixes left unmatched: {', '.join(left)}.", **tally))
+    if tally.get("duplicate", 0) > SUSPECT_DUPLICATES * rows and every_s % 60 == 0:
+        text = "The times seem to have lost their seconds, as a spreadsheet may save them."
+        findings.append(caveat("lost_seconds", text))
     if trips["broken"]:
-        findings.append(f"Trips in pieces, where the map has no way through: {trips['broken']:,}.")
+        text = "Trips in pieces, where the map has no way through: {broken:,}."
+        findings.append(note("broken_trips", text, broken=trips["broken"]))
     if prefixed:
-        findings.append("Vehicles share trip ids, so each trip is named VEHICLE/TRIP.")
-    return {"trips": trips, "estimated": estimated, "findings": findings}
+        text = "Vehicles share trip ids, so each trip is named VEHICLE/TRIP."
+        findings.append(note("shared_trip_ids", text))
+    return {"rows": rows, "trips": trips, "estimated": estimated}, findings

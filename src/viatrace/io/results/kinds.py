@@ -1,0 +1,194 @@
+"""Every kind of result, with the tables and parts that it may have. The docs list the columns."""
+
+from pathlib import Path
+
+import polars as pl
+
+from viatrace.io.results.formats import Format
+from viatrace.io.results.result import Result
+
+
+class Match(Result):
+    """Matched trips: their routes, fixes and link times, and the speeds of links."""
+
+    kind = "road match"
+    routes: pl.DataFrame
+    points: pl.DataFrame
+    traversals: pl.DataFrame
+    links: pl.DataFrame
+    bans: pl.DataFrame
+    speeds: pl.DataFrame
+    vehicles: pl.DataFrame
+
+
+class MatcherComparison(Result):
+    """`scores` has a row for each matcher, and `trips` one for each matcher and true trip."""
+
+    kind = "matcher comparison"
+    scores: pl.DataFrame
+    trips: pl.DataFrame
+
+
+class TrainedMatcher(Result):
+    """A neural matcher's weights, the losses of each epoch, and any cross-validation."""
+
+    kind = "trained matcher"
+    epochs: pl.DataFrame
+    folds: pl.DataFrame
+
+
+class Model(Result):
+    """A route choice model, with the network and congestion that it learned on."""
+
+    kind = "road model"
+    coefficients: pl.DataFrame
+    covariance: pl.DataFrame
+    training: pl.DataFrame
+    classes: pl.DataFrame
+    validation: pl.DataFrame
+
+
+class ModelState(Result):
+    """The part of a model that it is rebuilt from."""
+
+    kind = "model state"
+
+    def write(self, folder: Path, format: Format) -> None:
+        super().write(folder, "parquet")  # which alone gives every number back to the bit
+
+
+class Score(Result):
+    """`scores` has a row for the model and one for the shortest path."""
+
+    kind = "road score"
+    scores: pl.DataFrame
+    trips: pl.DataFrame
+    flows: pl.DataFrame
+
+
+class Explanation(Result):
+    """SHAP values of the reward, trade-offs in metres, and any attention and coefficients."""
+
+    kind = "road explanation"
+    importance: pl.DataFrame
+    groups: pl.DataFrame
+    shap: pl.DataFrame
+    steps: pl.DataFrame
+    trade_offs: pl.DataFrame
+    attention: pl.DataFrame
+    coefficients: pl.DataFrame
+
+
+class ModelComparison(Result):
+    """`scores` has a row for each model and number of training routes."""
+
+    kind = "model comparison"
+    scores: pl.DataFrame
+    intervals: pl.DataFrame
+    runs: pl.DataFrame
+    flows: pl.DataFrame
+    training: pl.DataFrame
+    search: pl.DataFrame
+
+
+class Prediction(Result):
+    """The likeliest route of each trip, and the expected flow on each link."""
+
+    kind = "road prediction"
+    routes: pl.DataFrame
+    flows: pl.DataFrame
+    selected: pl.DataFrame
+
+
+class RoadSimulation(Result):
+    """`gps` with each fix's `true_link_id`; `truth`, the routes; `traffic`, the true speeds."""
+
+    kind = "road simulation"
+    gps: pl.DataFrame
+    truth: pl.DataFrame
+    traffic: pl.DataFrame
+
+
+class RoadRun(Match):
+    """A match; and if it had enough routes, a model with its score, explanation and flows."""
+
+    kind = "road run"
+    flows: pl.DataFrame
+    model: Model
+    score: Score
+    explanation: Explanation
+
+
+class Inference(Result):
+    """Each rider's trains, and what they add up to."""
+
+    kind = "rail"
+    journeys: pl.DataFrame
+    legs: pl.DataFrame
+    loads: pl.DataFrame
+    platforms: pl.DataFrame
+    routes: pl.DataFrame
+    walks: pl.DataFrame
+    lines: pl.DataFrame
+    stations: pl.DataFrame
+    convergence: pl.DataFrame
+    egress: pl.DataFrame
+    taps: pl.DataFrame
+
+
+class Pairing(Result):
+    """Journeys, ready for `infer`, and what became of each tap."""
+
+    kind = "rail-pair"
+    journeys: pl.DataFrame
+    taps: pl.DataFrame
+
+
+class MethodComparison(Result):
+    """Each rail method's scores against known itineraries."""
+
+    kind = "rail-comparison"
+    scores: pl.DataFrame
+    confusion: pl.DataFrame
+    residuals: pl.DataFrame
+    calibration: pl.DataFrame
+
+
+class RailSimulation(Result):
+    """Taps, the trains as they ran, their stations, and the truth: `legs` and `loads`."""
+
+    kind = "rail-simulation"
+    taps: pl.DataFrame
+    trains: pl.DataFrame
+    stations: pl.DataFrame
+    legs: pl.DataFrame
+    loads: pl.DataFrame
+
+
+class DemoInputs(Result):
+    """The demo's generated files, and their truth."""
+
+    kind = "demo inputs"
+    links: pl.DataFrame
+    gps: pl.DataFrame
+    true_routes: pl.DataFrame
+    taps: pl.DataFrame
+    trains: pl.DataFrame
+    stations: pl.DataFrame
+    true_legs: pl.DataFrame
+
+
+class Demo(Result):
+    """Both main jobs on a generated city, and their inputs."""
+
+    kind = "demo"
+    road: RoadRun
+    rail: Inference
+    inputs: DemoInputs
+
+
+KINDS: dict[str, type[Result]] = {
+    value.kind: value
+    for value in list(globals().values())
+    if isinstance(value, type) and issubclass(value, Result)
+}

@@ -1,0 +1,155 @@
+"""Folders that format version 1 stored must open, report and predict as they did."""
+
+import json
+import re
+import shutil
+import tarfile
+from html import unescape
+from pathlib import Path
+
+import pytest
+from polars.testing import assert_frame_equal
+
+import viatrace
+from tests.report.builders import titles, words_of
+from viatrace import report, road
+from viatrace.io.results import Result
+from viatrace.io.results.folders import FORMAT_VERSION
+from viatrace.io.results.kinds import KINDS
+from viatrace.io.results.migrations import migrated
+
+_FOLDERS = (
+    "airl airl_prediction cached_match demo explanation match matcher_comparison mixed "
+    "mixed_prediction model_comparison pairing psl psl_prediction rail rail_comparison "
+    "rail_simulation road_simulation run run_prediction score stgm stgm_match"
+)
+FOLDERS = _FOLDERS.split()
+PRIVATE = "LINKID", "TRIPID", "HOMEFOLDER", "04A3F2B19C5E80", "STATIONID", "stations.csv", "./stgm"
+
+
+@pytest.fixture(scope="module")
+def stored(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("version_1")
+    with tarfile.open(Path(__file__).with_name("version_1.tar.xz")) as archive:
+        archive.extractall(folder, filter="data")
+    return folder
+
+
+def with_parts(result):
+    return [result, *(inner for part in result.parts.values() for inner in with_parts(part))]
+
+
+def test_there_is_a_folder_of_every_kind_that_version_1_had(stored):
+    kinds = {type(r) for name in FOLDERS for r in with_parts(viatrace.load(stored / name))}
+    assert len(kinds) == 17
+    assert kinds <= set(KINDS.values()) - {Result}
+
+
+@pytest.mark.parametrize("name", FOLDERS)
+def test_it_opens_whole_and_saves_as_todays_version(stored, name, tmp_path):
+    loaded = viatrace.load(stored / name)
+    again = viatrace.load(loaded.save(tmp_path))
+    for old, new in zip(with_parts(loaded), with_parts(again), strict=True):
+        written = json.loads((old.folder / "summary.json").read_bytes())
+        assert written["format_version"] == 1
+        assert (
+            json.loads((new.folder / "summary.json").read_bytes())["format_version"]
+            == FORMAT_VERSION
+        )
+        assert [finding.text for finding in new.findings] == written.get("findings", [])
+        assert (type(new), new.files) == (type(old), old.files)
+        for table, entry in written["tables"].items():
+            assert len(getattr(old, table)) == entry["rows"]
+            assert_frame_equal(getattr(new, table), getattr(old, table))
+        assert all(isinstance(n, int) for t in new.summary["tally"].values() for n in t.values())
+
+
+def test_tallies_are_by_input(stored):
+    assert viatrace.load(stored / "run").summary["tally"] == {
+        "gps": {"matched": 1442, "outlier": 14},
+        "routes": {"used": 64, "held_out": 16},
+        "network": {"used": 129},
+    }
+    assert viatrace.load(stored / "mixed_prediction").summary["tally"] == {
+        "trips": {"assigned": 71, "destination_closed": 6, "origin_closed": 3},
+        "routes": {"used": 80},
+    }
+
+
+def told(page):
+    """A page's headings, tiles, figures, opening sentences, and the numbers in its tables."""
+    page = words_of(page)
+    opening = "".join(re.findall(r'<ul class="findings">(.*?)</ul>', page, re.DOTALL))
+    tables = re.findall(
+        r"<h3>(?!Busiest|Streets that)[^<]*</h3>((?:(?!<h3>).)*?)</table>", page, re.DOTALL
+    )
+    return {
+        "headings": re.findall(r"<h[12]>(.*?)</h", page),
+        "tiles": re.findall(r"<dt>(.*?)</dt><dd>(.*?)</dd>", page),
+        "figures": titles(page),
+        "sentences": [unescape(line) for line in re.findall(r"<li>(.*?)</li>", opening)],
+        "numbers": sorted(re.findall(r">([−+]?[\d,.]+%?)<", "".join(tables))),
+    }
+
+
+@pytest.mark.parametrize("name", FOLDERS)
+def test_it_reports_the_same_and_nothing_private(stored, name):
+    page = report.html(stored / name)
+    then, now = told((stored / name / "report.html").read_text("utf-8")), told(page)
+    if name == "pairing":  # which quoted a spelling that no timetable vouched for
+        assert "SOUTHMOOR" in then["sentences"].pop()
+        assert "plain variants" in now["sentences"].pop()
+    assert now == then
+    assert [text for text in PRIVATE if text in page] == []
+
+
+def test_adding_a_report_leaves_the_folder_at_its_version(stored, tmp_path):
+    folder = shutil.copytree(stored / "run", tmp_path / "run")
+    report.write(folder / "model")
+    assert json.loads((folder / "summary.json").read_bytes())["format_version"] == 1
+    assert viatrace.load(folder).model.coefficients.height
+
+
+@pytest.mark.parametrize("name", ["run", "mixed", "psl", "airl"])
+def test_a_model_predicts_the_same(stored, name):
+    if name == "airl":
+        pytest.importorskip("torch")
+    then = viatrace.load(stored / f"{name}_prediction")
+    now = road.predict(stored / name, stored / "match", close="Elm Avenue")
+    assert_frame_equal(now.routes, then.routes, rel_tol=1e-4)
+    assert_frame_equal(now.flows.select(then.flows.columns), then.flows, abs_tol=1e-5)
+
+
+def test_a_neural_matcher_matches_the_same_and_knows_its_network(stored):
+    pytest.importorskip("torch")
+    then = viatrace.load(stored / "stgm_match")
+    gps = viatrace.load(stored / "road_simulation").gps
+    now = road.match(gps, stored / "links.csv", matcher=stored / "stgm")
+    assert now.routes["links"].equals(then.routes["links"])
+    assert now.points["link_id"].equals(then.points["link_id"])
+    assert "other_network" not in [finding.code for finding in now.findings]
+
+
+@pytest.mark.parametrize(
+    ("text", "public"),
+    [
+        (
+            '3 of 9 routes have two links in a row that do not join, such as "a" then "b". '
+            "They are left out.",
+            "3 of 9 routes have two links in a row that do not join. They are left out.",
+        ),
+        (
+            "The largest gain is 9 trips, on link 6 (1) (鲁班路).",
+            "The largest gain is 9 trips, on one link.",
+        ),
+        ('t.csv: "A" and "a" are kept apart, unless so.', '"A" and "a" are kept apart, unless so.'),
+        ('The lengths in "LEN" are taken as feet.', "The lengths are taken as feet."),
+        (
+            "Used the stgm matcher kept for this network in /home/ann/x.",
+            "Used the stgm matcher kept for this network.",
+        ),
+    ],
+)
+def test_the_sentences_that_quoted_the_user_have_a_public_form(text, public):
+    (record,) = migrated({"format_version": 1, "findings": [text]})["finding_records"]
+    assert (record["text"], record["public"]) == (text, public)
