@@ -6,6 +6,8 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from importlib.util import find_spec
+from numbers import Real
+from typing import Any
 
 USES_FLAGS: ContextVar[bool] = ContextVar("uses_flags", default=False)
 """Whether the user gave a command, rather than called a function."""
@@ -59,7 +61,8 @@ def require_choice(keyword: str, value: str, choices: Collection[str]) -> None:
         raise InputError(f'{option(keyword)}: "{value}" is not known. Choose from {known}.')
 
 
-def require_within(keyword: str, value: float, least: float, most: float) -> None:
-    """Refuse a number outside an option's range."""
-    if not least <= value <= most:
-        raise InputError(f"{option(keyword)} must be from {least:,} to {most:,}, not {value:,}.")
+def require_within(name: str, value: Any, least: float, most: float, whole: bool = False) -> None:
+    """Refuse what is not a number in an option's range."""
+    if not (isinstance(value, Real) and least <= float(value) <= most) or (whole and value % 1):
+        span = f"{'a whole number ' * whole}from {least:,} to {most:,}"
+        raise InputError(f"{option(name)} must be {span}, not {value}.")

@@ -118,7 +118,7 @@ def test_one_failing_figure_does_not_lose_the_run(road_run, tmp_path, monkeypatc
     def shap_bars(result):
         raise KeyError("TRIPID7")
 
-    monkeypatch.setattr(pages.choice, "shap_bars", shap_bars)
+    monkeypatch.setattr(pages, "_PREFERENCES", [shap_bars])
     with pytest.warns(RuntimeWarning, match="shap_bars failed"):
         road_run.save(tmp_path)
     page = (tmp_path / "report.html").read_text("utf-8")

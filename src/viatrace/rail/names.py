@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from viatrace.io.results.findings import Finding, Private, note
+from viatrace.io.results import Finding, Private, note
 
 NEAREST = 3
 # Suggestions are slow to find, and nobody reads more than this many.

@@ -1,15 +1,15 @@
 """What every page says of its result: the findings, the fate of each input row, the settings."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
 
 from viatrace.io.results import Result
 from viatrace.report import privacy
-from viatrace.report.draw.figure import DataTable, Figure
+from viatrace.report.draw import DataTable, Figure
 from viatrace.report.draw.page import Chapter, Section, Tile
-from viatrace.report.source import ResultSource, attempt, load, require
+from viatrace.report.source import Draw, ResultSource, attempt, load, require
 
 MEANINGS = {
     "used": "Read and used",
@@ -115,35 +115,37 @@ def _in_words(value: Any) -> str:
     return f"{value:g}" if isinstance(value, float) else str(value)
 
 
-def chapter(
-    result: Result,
-    identify: bool,
-    title: str,
-    subtitle: str,
-    *,
-    tiles: Sequence[Tile] = (),
-    codes: Collection[str] | None = None,
-    lead: Sequence[str] = (),
-    opening: Sequence[Figure | None] = (),
-    trust: Sequence[Figure | None] = (),
-    sections: Sequence[Section] = (),
-) -> Chapter:
-    """The findings, then how far to trust them, then the rest.
+class Page(NamedTuple):
+    """What a kind of result shows. Figures are named by the functions that draw them."""
 
-    It opens with the headlines, or those of them that have one of `codes`; the page's own `lead`;
-    and the caveats. The other findings become notes.
-    """
+    title: str
+    subtitle: str
+    tiles: Sequence[Tile] = ()
+    codes: Collection[str] | None = None
+    """Of the headlines that it opens with, if not all. The others become notes."""
+    lead: Sequence[str] = ()
+    """Its own sentences, after those."""
+    opening: Sequence[Draw] = ()
+    trust: Sequence[Draw] = ()
+    sections: Mapping[str, Sequence[Draw]] = {}
+
+
+def chapter(page: Page, result: Result, identify: bool) -> Chapter:
+    """The findings, then how far to trust them, then the rest."""
+
+    def drawn(*figures: Draw) -> list[Figure | None]:
+        return [attempt(draw, result, identify) for draw in figures]
+
     findings = privacy.findings(result, identify)
-    told = [f for f in findings if f.role == "headline" and (codes is None or f.code in codes)]
+    headlines = (f for f in findings if f.role == "headline")
+    told = [f for f in headlines if page.codes is None or f.code in page.codes]
+    sentences = [*(f.text for f in told), *page.lead]
     caveats = [f.text for f in findings if f.role == "caveat"]
     notes = [f.text for f in findings if f.role != "caveat" and f not in told]
-    return Chapter(
-        title,
-        subtitle,
-        [
-            Section("Findings", opening, tiles, [*(f.text for f in told), *lead], caveats),
-            Section("How far to trust them", [attempt(tally, result), *trust], notes=notes),
-            *sections,
-            Section("How this was made", [attempt(settings, result, identify=identify)]),
-        ],
-    )
+    sections = [
+        Section("Findings", drawn(*page.opening), page.tiles, sentences, caveats),
+        Section("How far to trust them", drawn(tally, *page.trust), notes=notes),
+        *(Section(title, drawn(*figures)) for title, figures in page.sections.items()),
+        Section("How this was made", drawn(settings)),
+    ]
+    return Chapter(page.title, page.subtitle, sections)

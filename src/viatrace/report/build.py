@@ -6,7 +6,7 @@ from viatrace.io.results import Demo, Result
 from viatrace.io.results.folders import add_file
 from viatrace.io.results.result import REPORT
 from viatrace.report import privacy
-from viatrace.report.account import chapter
+from viatrace.report.account import Page, chapter
 from viatrace.report.draw.page import Chapter, Section, render_page
 from viatrace.report.rail import pages as rail
 from viatrace.report.road import pages as road
@@ -42,15 +42,14 @@ def write(folder: str | Path, *, identify: bool = False) -> Path:
 
 
 def _chapters(result: Result, identify: bool) -> list[Chapter]:
-    if type(result) in PAGES:
-        return [PAGES[type(result)](result, identify)]
     if isinstance(result, Demo):
         return [_demo(result), *_chapters(result.road, identify), *_chapters(result.rail, identify)]
-    title, subtitle = (
-        result.summary["kind"].capitalize(),
-        f"The tables here: {', '.join(result.tables)}.",
-    )
-    return [chapter(result, identify, title, subtitle)]
+    return [chapter(PAGES.get(type(result), _plain)(result, identify), result, identify)]
+
+
+def _plain(result: Result, identify: bool) -> Page:
+    tables = f"The tables here: {', '.join(result.tables)}."
+    return Page(result.summary["kind"].capitalize(), tables)
 
 
 def _demo(result: Result) -> Chapter:

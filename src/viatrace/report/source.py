@@ -2,17 +2,18 @@
 
 import warnings
 from collections.abc import Callable, Iterator
+from inspect import signature
 from pathlib import Path
-from typing import ParamSpec, TypeAlias
+from typing import TypeAlias
 
 import polars as pl
 
 from viatrace.errors import InputError
 from viatrace.io.results import Result
-from viatrace.report.draw.figure import Figure
+from viatrace.report.draw import Figure
 
 ResultSource: TypeAlias = Result | str | Path
-_Arguments = ParamSpec("_Arguments")
+Draw = Callable[..., Figure]
 
 
 class NothingToDrawError(InputError):
@@ -62,24 +63,16 @@ def stream(frame: pl.LazyFrame) -> pl.DataFrame:
     return frame.collect(engine="streaming")
 
 
-def attempt(
-    draw: Callable[_Arguments, Figure], *args: _Arguments.args, **kwargs: _Arguments.kwargs
-) -> Figure | None:
+def attempt(draw: Draw, result: Result, identify: bool) -> Figure | None:
     """A figure for a page, or None if the result has nothing for it."""
+    options = {"identify": identify} if "identify" in signature(draw).parameters else {}
     try:
-        return draw(*args, **kwargs)
+        return draw(result, **options)
     except NothingToDrawError:
         return None
-    except (
-        pl.exceptions.PolarsError,
-        ArithmeticError,
-        LookupError,
-        TypeError,
-        ValueError,
-    ) as error:
-        if isinstance(error, InputError):
-            raise
-        # The page is written with the tables, and a fault in one figure must not lose the run.
+    except InputError:
+        raise
+    except Exception as error:  # a fault in one figure must not lose the others
         warnings.warn(f"report.{draw.__name__} failed: {error!r}", RuntimeWarning, stacklevel=2)
         title = draw.__name__.replace("_", " ").capitalize()
         return Figure(title, "This figure could not be drawn, through a fault in viatrace.")

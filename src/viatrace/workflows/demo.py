@@ -4,9 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from viatrace import rail, report, road
-from viatrace.io.results import Demo, DemoInputs
-from viatrace.io.results.findings import headline, note
-from viatrace.io.results.summary import Account
+from viatrace.io.results import Account, Demo, DemoInputs, headline, note
 from viatrace.io.tables.geometry import to_wkb
 from viatrace.road.matching.compare import score_trips
 from viatrace.settings import DaskClient, Settings, documented

@@ -9,9 +9,7 @@ import polars as pl
 
 from viatrace import report
 from viatrace.errors import InputError
-from viatrace.io.results import Result, RoadRun
-from viatrace.io.results.findings import Private, caveat, note
-from viatrace.io.results.summary import Account
+from viatrace.io.results import Account, Private, Result, RoadRun, caveat, note
 from viatrace.io.tables import Source
 from viatrace.road.assignment.prediction import predict
 from viatrace.road.choice.explanation import NoRewardError, explain

@@ -284,5 +284,5 @@ def test_routes_with_no_choice_or_only_one_ever_made(name, alternative):
 
 @pytest.mark.parametrize("tuning", [{"classes": 2.5}, {"least_z": None}, {"effect_scale": np.inf}])
 def test_an_impossible_tuning_is_refused(town, driven, tuning):
-    with pytest.raises(InputError, match=f"tuning: {next(iter(tuning))} must be"):
+    with pytest.raises(InputError, match=f"tuning..{next(iter(tuning))}..` must be"):
         learn(driven, town, tuning=tuning)

@@ -1,4 +1,8 @@
 from .findings import Finding as Finding
+from .findings import Private as Private
+from .findings import caveat as caveat
+from .findings import headline as headline
+from .findings import note as note
 from .kinds import Demo as Demo
 from .kinds import DemoInputs as DemoInputs
 from .kinds import Explanation as Explanation
@@ -18,3 +22,5 @@ from .kinds import Score as Score
 from .kinds import TrainedMatcher as TrainedMatcher
 from .result import Result as Result
 from .stored import load as load
+from .summary import Account as Account
+from .summary import describe_tally as describe_tally

@@ -126,9 +126,8 @@ def check_columns(
         likeness = 0.87 if column.name in found else 0.8
         if column.name in missing or difflib.get_close_matches(plain(theirs), unused, 1, likeness):
             raise InputError(
-                f'{name}: there is no column "{theirs}" '
-                f"(from {option('columns', {column.name: theirs})}). "
-                f"Its columns are: {shown}."
+                f'{name}: there is no column "{theirs}" (from '
+                f"{option('columns', {column.name: theirs})}). Its columns are: {shown}."
             )
     if missing and len(header) == 1 and re.search(r"[,;\t]", header[0]):
         raise InputError(

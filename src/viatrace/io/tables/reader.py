@@ -9,12 +9,7 @@ import polars as pl
 
 from viatrace.errors import InputError, option
 from viatrace.io.tables import geometry, spellings, values
-from viatrace.io.tables.columns import (
-    Vocabulary,
-    check_columns,
-    match_columns,
-    missing_columns,
-)
+from viatrace.io.tables.columns import Vocabulary, check_columns, match_columns, missing_columns
 from viatrace.io.tables.parts import LINE, Part, frame_part
 from viatrace.io.tables.schema import Column, Origin, Schema, Table
 from viatrace.io.tables.sources import (

@@ -92,8 +92,7 @@ def from_spellings(text: pl.Series, input_order: Callable[[], str | None]) -> pl
                 text,
                 fields.select(swapped).to_series(),
                 f"does not fit the date order {order}, which other dates or "
-                f"{option('date_order')} give. "
-                "Write all dates in one order.",
+                f"{option('date_order')} give. Write all dates in one order.",
             )
     year_first = pl.col("year_first") | (order == "ymd")
     year = pl.when(year_first).then(a).otherwise(c)

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from viatrace.arrays import Floats, Ints
-from viatrace.io.results.findings import Finding
+from viatrace.io.results import Finding
 from viatrace.rail.inference.problem import Problem
 from viatrace.rail.taps.blocks import Taps
 from viatrace.rail.timetable.route_search import MAX_LEGS

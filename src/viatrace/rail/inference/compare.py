@@ -10,9 +10,7 @@ import numpy as np
 import polars as pl
 
 from viatrace.errors import require_choice
-from viatrace.io.results import Inference, MethodComparison
-from viatrace.io.results.findings import Finding, headline
-from viatrace.io.results.summary import Account
+from viatrace.io.results import Account, Finding, Inference, MethodComparison, headline
 from viatrace.io.tables import Source
 from viatrace.rail.columns import rail_settings
 from viatrace.rail.inference import metrics

@@ -6,8 +6,7 @@ from typing import Any
 import polars as pl
 
 from viatrace.errors import option
-from viatrace.io.results.findings import Finding, Private, caveat, headline, note
-from viatrace.io.results.summary import describe_tally
+from viatrace.io.results import Finding, Private, caveat, describe_tally, headline, note
 from viatrace.io.tables.zones import SERVICE_DAY_START_S
 from viatrace.rail.inference.problem import Problem
 from viatrace.rail.names import describe_unknown, describe_variants

@@ -8,8 +8,7 @@ from typing import Any, Literal
 import polars as pl
 
 from viatrace.errors import InputError, option, require_choice
-from viatrace.io.results import Inference
-from viatrace.io.results.summary import Account
+from viatrace.io.results import Account, Inference
 from viatrace.io.tables import Source
 from viatrace.rail.columns import rail_settings
 from viatrace.rail.inference import findings, tables
@@ -73,14 +72,9 @@ def infer(
     require_choice("method", method, METHODS)
     if not 0 < expand < float("inf"):
         raise InputError(f"{option('expand')} must be a number above 0, not {expand:g}.")
+    actions = Actions.of(entry, exit)
     problem = prepare(
-        taps,
-        trains,
-        settings,
-        stations=stations,
-        capacity=capacity,
-        day=date,
-        actions=Actions.of(entry, exit),
+        taps, trains, settings, stations=stations, capacity=capacity, day=date, actions=actions
     )
     return solve(problem, method, expand)
 

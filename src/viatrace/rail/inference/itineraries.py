@@ -110,10 +110,8 @@ def _tables(
     )
     tried = block.filter(pl.col("status").is_null())
     assigned = np.flatnonzero(found.status == ASSIGNED)
-    tried, status = (
-        tried[assigned],
-        tried.select("place", outcome=pl.Series(np.array(STATUSES)[found.status], dtype=pl.String)),
-    )
+    status = tried.select("place", outcome=pl.Series(STATUSES).gather(found.status))
+    tried = tried[assigned]
     found = Itineraries._make(column[assigned] for column in found)
 
     # [journey, leg, (platform, board, alight)], kept in order and between the taps whatever the
@@ -134,27 +132,24 @@ def _tables(
     exact = calls["exact"][found.board[ridden]].to_numpy()
     journey, leg = np.nonzero(ridden)
     known = np.bincount(journey, ~exact, len(assigned)) == 0
-    results = tried.select(
-        "place",
-        probability=pl.when(pl.Series(known)).then(pl.Series(found.probability.clip(0, 1))),
-        **{
-            name: pl.Series(values)
-            for name, values in {
-                "platform_time": there_s[:, 0],
-                "board_time": board_s[:, 0],
-                "alight_time": alight_s[:, -1],
-                "access_s": there_s[:, 0] - tap_in,
-                "wait_s": (board_s - there_s).sum(axis=1),
-                "ride_s": (alight_s - board_s).sum(axis=1),
-                "transfer_s": (there_s[:, 1:] - alight_s[:, :-1]).sum(axis=1),
-                "egress_s": tap_out - alight_s[:, -1],
-                "legs": ridden.sum(axis=1, dtype=np.int8),
-                "route": job.route_number[found.route].astype(np.int8),
-                "left_behind": found.missed.sum(axis=1),
-                "feasible_trains": found.feasible,
-                "train_rank": found.rank,
-            }.items()
-        },
+    results = pl.DataFrame(
+        {
+            "place": tried["place"],
+            "platform_time": there_s[:, 0],
+            "board_time": board_s[:, 0],
+            "alight_time": alight_s[:, -1],
+            "access_s": there_s[:, 0] - tap_in,
+            "wait_s": (board_s - there_s).sum(axis=1),
+            "ride_s": (alight_s - board_s).sum(axis=1),
+            "transfer_s": (there_s[:, 1:] - alight_s[:, :-1]).sum(axis=1),
+            "egress_s": tap_out - alight_s[:, -1],
+            "probability": pl.Series(found.probability.clip(0, 1)).set(pl.Series(~known), None),
+            "legs": ridden.sum(axis=1, dtype=np.int8),
+            "route": job.route_number[found.route].astype(np.int8),
+            "left_behind": found.missed.sum(axis=1),
+            "feasible_trains": found.feasible,
+            "train_rank": found.rank,
+        }
     )
     zone = job.timetable.zone
     journeys = (

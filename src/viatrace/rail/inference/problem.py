@@ -9,8 +9,7 @@ import numpy as np
 import polars as pl
 
 from viatrace.errors import InputError, option
-from viatrace.io.results.findings import Finding
-from viatrace.io.results.summary import describe_tally
+from viatrace.io.results import Finding, describe_tally
 from viatrace.io.scratch import Scratch
 from viatrace.io.tables import Source, files_on_disk
 from viatrace.io.tables.sources import is_path
@@ -76,18 +75,8 @@ def prepare(
     journeys = make_blocks(days, shift, timetable, opened.aliases, scratch.path / "blocks")
     routes = find_routes(timetable, np.flatnonzero(journeys.pairs), settings)
     dated = days.dated or bool(opened.days) or day is not None
-    return Problem(
-        timetable,
-        routes,
-        journeys,
-        days,
-        dated,
-        inputs,
-        recorded,
-        opened.cautions,
-        scratch,
-        settings,
-    )
+    account = inputs, recorded, opened.cautions
+    return Problem(timetable, routes, journeys, days, dated, *account, scratch, settings)
 
 
 def _common_clock(
@@ -97,9 +86,8 @@ def _common_clock(
     times = pl.col("tap_in", "tap_out")
     if days.dated and day is not None:
         raise InputError(
-            f"{days.name}: its times have their own dates, and "
-            f"{option('date')} is for taps that have none. "
-            "Leave it out."
+            f"{days.name}: its times have their own dates, and {option('date')} is for taps that "
+            "have none. Leave it out."
         )
     if not days.dated and day is None and not trains.days:
         return times, None

@@ -21,8 +21,7 @@ def call_table(timetable: Timetable, flows: Floats, shift_s: Floats | float) -> 
         timetable.describe_calls()
         .hstack(pl.DataFrame(flows, schema=FLOWS, orient="row"))
         .with_columns(
-            delay_s=pl.Series(np.zeros(len(flows)) + shift_s).round(1),
-            load=load.round(9).clip(0),
+            delay_s=pl.Series(np.zeros(len(flows)) + shift_s).round(1), load=load.round(9).clip(0)
         )
     )
 

@@ -10,9 +10,7 @@ import polars as pl
 
 from viatrace.arrays import Floats, Ints, run_of
 from viatrace.errors import InputError, option, require_within
-from viatrace.io.results import RailSimulation
-from viatrace.io.results.findings import caveat, headline
-from viatrace.io.results.summary import Account
+from viatrace.io.results import Account, RailSimulation, caveat, headline
 from viatrace.io.scratch import Scratch
 from viatrace.io.tables import Source
 from viatrace.parallel import map_partitions
@@ -178,10 +176,8 @@ def _lay_out(
         today = leaving_s[np.abs(leaving_s - midnight_s - 15 * HOUR_S) < 12 * HOUR_S]
         if len(today) > 1:
             third_s = np.ptp(today) / 3
-            first_s, last_s = (
-                today.min() + min(OPENING_S, third_s / 2),
-                today.max() - min(CLOSING_S, third_s),
-            )
+            first_s = today.min() + min(OPENING_S, third_s / 2)
+            last_s = today.max() - min(CLOSING_S, third_s)
             usual = midnight_s + HOUR_S * np.array([people.FIRST_HOUR, people.LAST_HOUR])
             inside = np.clip([first_s, last_s], *usual)
             hours.append(np.append(midnight_s, inside if np.ptp(inside) else [first_s, last_s]))

@@ -11,7 +11,7 @@ import polars as pl
 
 from viatrace.arrays import Floats, Ints
 from viatrace.errors import InputError, option
-from viatrace.io.results.summary import describe_tally
+from viatrace.io.results import describe_tally
 from viatrace.io.scratch import whole
 from viatrace.progress import track
 from viatrace.rail.names import Matches, describe_unknown, match_names
@@ -167,7 +167,6 @@ def _nothing_usable(days: Days, blocks: list[Path], names: Matches) -> InputErro
     reasons = describe_tally(dict(counts.iter_rows()))
     cause = describe_unknown(names) or "Are the columns the right way round?"
     return InputError(
-        f"{days.name}: no journey can be used ({reasons}). {cause} "
-        f"Name columns with {option('columns')}, "
-        f"and stations under `alias` in {option('stations')}."
+        f"{days.name}: no journey can be used ({reasons}). {cause} Name columns with "
+        f"{option('columns')}, and stations under `alias` in {option('stations')}."
     )

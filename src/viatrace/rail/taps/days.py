@@ -10,7 +10,7 @@ from pathlib import Path
 
 import polars as pl
 
-from viatrace.io.results.findings import Finding, note
+from viatrace.io.results import Finding, note
 from viatrace.io.scratch import whole
 from viatrace.io.tables import Source, Table, pick_schema, read_batches
 from viatrace.progress import track
@@ -132,10 +132,7 @@ def _split_journeys(
 
 
 def _split_taps(
-    batches: Iterator[Table],
-    folder: Path,
-    actions: Actions,
-    known: Mapping[str, str] | None,
+    batches: Iterator[Table], folder: Path, actions: Actions, known: Mapping[str, str] | None
 ) -> Days:
     key = secrets.randbits(63)
     days: set[int] = set()

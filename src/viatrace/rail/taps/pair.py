@@ -5,9 +5,7 @@ from pathlib import Path
 
 import polars as pl
 
-from viatrace.io.results import Pairing
-from viatrace.io.results.findings import headline
-from viatrace.io.results.summary import Account, describe_tally
+from viatrace.io.results import Account, Pairing, describe_tally, headline
 from viatrace.io.scratch import Scratch
 from viatrace.io.tables import Source, files_on_disk, pick_schema
 from viatrace.rail.columns import rail_settings

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import polars as pl
 
 from viatrace.errors import InputError, option
-from viatrace.io.results.findings import Finding
+from viatrace.io.results import Finding
 from viatrace.rail.times import HOUR_S, day_origin, describe_days, service_day
 from viatrace.rail.timetable.arrays import Timetable, build_timetable
 

@@ -6,7 +6,7 @@ import polars as pl
 
 from viatrace.errors import InputError
 from viatrace.io.coordinates import points_in_wgs84
-from viatrace.io.results.findings import Private, note
+from viatrace.io.results import Private, note
 from viatrace.io.tables import Column, Schema, Source, Table, read_table
 from viatrace.rail.columns import STATION_NAMES
 from viatrace.rail.inputs import completed

@@ -5,7 +5,7 @@ from dataclasses import replace
 import polars as pl
 
 from viatrace.errors import InputError, option
-from viatrace.io.results.findings import Private, caveat
+from viatrace.io.results import Private, caveat
 from viatrace.io.tables import Column, Schema, Source, Table, read_table
 from viatrace.rail.columns import LINE_NAMES, STATION_NAMES, TRAIN_NAMES
 from viatrace.rail.inputs import completed

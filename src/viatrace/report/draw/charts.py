@@ -98,10 +98,8 @@ def bars(
 def stacked_bars(frame: pl.DataFrame, label: str, scale: Scale) -> Panel:
     """Rows with the same `name` make one bar, of parts `value` long in the order given."""
     names = frame["name"].unique(maintain_order=True)
-    y, end = (
-        pl.col("name").cast(pl.Enum(names)).to_physical(),
-        pl.col("value").cum_sum().over("name"),
-    )
+    y = pl.col("name").cast(pl.Enum(names)).to_physical()
+    end = pl.col("value").cum_sum().over("name")
     boxes = frame.with_columns(
         x0=end - pl.col("value"), x1=end, y0=y - HALF_BAR, y1=y + HALF_BAR
     ).drop("name", "value")

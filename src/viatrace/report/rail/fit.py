@@ -3,9 +3,7 @@
 import polars as pl
 
 from viatrace.io.results import Inference
-from viatrace.report.draw import charts
-from viatrace.report.draw.figure import Figure, View
-from viatrace.report.draw.marks import Panel
+from viatrace.report.draw import Figure, Panel, View, charts
 from viatrace.report.draw.palette import BLUE, GREY, solid
 from viatrace.report.rail.words import assigned, station_words
 from viatrace.report.source import ResultSource, find, read, require
@@ -75,20 +73,13 @@ def egress_density(source: ResultSource) -> Figure:
     for own in densities.partition_by("station"):
         longest = pl.col("egress_s").filter(pl.col("y") >= FAINT_DENSITY * pl.max("y")).max()
         own = own.filter(pl.col("egress_s") <= 1.1 * longest).sort("egress_s")
-        marks = [
-            mark
-            for stage, scale in stages.items()
-            for mark in charts.curve(
-                own.filter(stage=stage).select("y", x="egress_s", Seconds="egress_s"),
-                scale,
-                dots=False,
-            )
-        ]
+        marks = []
+        for stage, scale in stages.items():
+            points = own.filter(stage=stage).select("y", x="egress_s", Seconds="egress_s")
+            marks += charts.curve(points, scale, dots=False)
         if len(own):
-            x, y = (
-                charts.axis("Walk from train to gate (s)", own["egress_s"]),
-                charts.axis("Riders (% per second)", own["y"]),
-            )
+            x = charts.axis("Walk from train to gate (s)", own["egress_s"])
+            y = charts.axis("Riders (% per second)", own["y"])
             views[own["name"][0]] = View([Panel(x, y, marks, 260)], [own["name"][0]])
     require(views, "egress densities")
     return Figure(

@@ -5,13 +5,15 @@ from collections.abc import Callable
 import polars as pl
 
 from viatrace.io.results import Inference, MethodComparison, Pairing, RailSimulation, Result
-from viatrace.report.account import chapter
-from viatrace.report.draw.page import Chapter, Section, Tile
+from viatrace.report.account import Page
+from viatrace.report.draw.page import Tile
 from viatrace.report.rail import fit, riders, scores, stations, trains, words
-from viatrace.report.source import attempt, stream
+from viatrace.report.source import stream
+
+_CHECKS = riders.feasible_trains, riders.train_choices, fit.convergence, fit.egress_density
 
 
-def _run(result: Result, identify: bool) -> Chapter:
+def _run(result: Result, identify: bool) -> Page:
     summary, figures = result.summary, result.summary["figures"]
     lead = []
     tiles = [
@@ -37,87 +39,49 @@ def _run(result: Result, identify: bool) -> Chapter:
             f"waiting for them and {walking_min:.1f} walking."
         )
     network = summary["timetable"]
-    return chapter(
-        result,
-        identify,
+    return Page(
         "Metro journeys and train loads",
         f"From gate taps and the times of {network['trains']:,} trains, on {network['lines']:,} "
         f"line{'s' * (network['lines'] != 1)} with {network['stations']:,} stations. "
         "Loads count the journeys given.",
         tiles=tiles,
         lead=lead,
-        opening=[attempt(trains.time_distance, result, identify=identify)],
-        trust=[attempt(fit.itinerary_confidence, result), attempt(riders.entries, result)],
-        sections=[
-            Section(
-                "Crowding",
-                [
-                    attempt(trains.load_profile, result),
-                    attempt(trains.fullest_trains, result, identify=identify),
-                    attempt(stations.left_behind, result),
-                ],
-            ),
-            Section(
-                "Journeys",
-                [
-                    attempt(riders.journey_time, result),
-                    attempt(riders.timelines, result, identify=identify),
-                    attempt(stations.walk_times, result),
-                ],
-            ),
-            Section(
-                "Checking the inference",
-                [
-                    attempt(figure, result)
-                    for figure in (
-                        riders.feasible_trains,
-                        riders.train_choices,
-                        fit.convergence,
-                        fit.egress_density,
-                    )
-                ],
-            ),
-        ],
+        opening=[trains.time_distance],
+        trust=[fit.itinerary_confidence, riders.entries],
+        sections={
+            "Crowding": [trains.load_profile, trains.fullest_trains, stations.left_behind],
+            "Journeys": [riders.journey_time, riders.timelines, stations.walk_times],
+            "Checking the inference": _CHECKS,
+        },
     )
 
 
-def _comparison(result: Result, identify: bool) -> Chapter:
-    return chapter(
-        result,
-        identify,
+def _comparison(result: Result, identify: bool) -> Page:
+    return Page(
         "Rail methods compared",
         "Each inferred the same journeys, whose true trains are known.",
-        opening=[attempt(scores.method_comparison, result)],
-        trust=[attempt(scores.rail_scores, result), attempt(scores.calibration, result)],
-        sections=[
-            Section(
-                "The errors", [attempt(scores.confusion, result), attempt(scores.qq_plots, result)]
-            )
-        ],
+        opening=[scores.method_comparison],
+        trust=[scores.rail_scores, scores.calibration],
+        sections={"The errors": [scores.confusion, scores.qq_plots]},
     )
 
 
-def _pairing(result: Result, identify: bool) -> Chapter:
+def _pairing(result: Result, identify: bool) -> Page:
     taps = result.summary["tally"]["taps"]
     tiles = [
         Tile(f"{sum(taps.values()):,}", "taps"),
         Tile(f"{taps.get('paired', 0) // 2:,}", "journeys"),
     ]
     subtitle = "Each card's entries, joined to its exits."
-    opening = [attempt(riders.entries, result)]
-    return chapter(
-        result, identify, "Taps paired into journeys", subtitle, tiles=tiles, opening=opening
-    )
+    return Page("Taps paired into journeys", subtitle, tiles=tiles, opening=[riders.entries])
 
 
-def _simulation(result: Result, identify: bool) -> Chapter:
+def _simulation(result: Result, identify: bool) -> Page:
     subtitle = "Made-up riders whose true trains are known, on which to test the methods."
-    return chapter(
-        result, identify, "Simulated taps", subtitle, opening=[attempt(riders.entries, result)]
-    )
+    return Page("Simulated taps", subtitle, opening=[riders.entries])
 
 
-PAGES: dict[type[Result], Callable[[Result, bool], Chapter]] = {
+PAGES: dict[type[Result], Callable[[Result, bool], Page]] = {
     Inference: _run,
     MethodComparison: _comparison,
     Pairing: _pairing,

@@ -7,8 +7,7 @@ from typing import Any
 import polars as pl
 
 from viatrace.io.results import Inference, Pairing, RailSimulation
-from viatrace.report.draw import charts
-from viatrace.report.draw.figure import Figure, View
+from viatrace.report.draw import Figure, View, charts
 from viatrace.report.draw.palette import BLUE, BLUES, GREY, NAVY, ORANGE, SKY, Scale, solid
 from viatrace.report.rail.words import assigned, day_minutes, station_words
 from viatrace.report.source import ResultSource, find, require, some, stream
@@ -85,22 +84,15 @@ def journey_time(source: ResultSource) -> Figure:
     changes = some(time_spent(journeys, pl.col("legs").clip(1, 3)), "assigned journeys")
     names = {1: "Direct", 2: "One change", 3: "More changes"}
     changes = changes.with_columns(name=pl.col("legs").replace_strict(names))
-    panels = [
-        replace(
-            charts.stacked_bars(_by_part(changes, "name"), "Mean journey (minutes)", PART),
-            height=260,
-        )
-    ]
+    bars = charts.stacked_bars(_by_part(changes, "name"), "Mean journey (minutes)", PART)
+    panels = [replace(bars, height=260)]
     periods = time_spent(journeys, _period(HALF_HOUR_MIN)).filter(
         pl.col("journeys") >= FEWEST_JOURNEYS
     )
     if len(periods):
         x = charts.clock(periods["start"], HALF_HOUR_MIN, "Time of entry")
-        panels.append(
-            charts.columns(
-                _by_part(periods, "start"), x, HALF_HOUR_MIN, "Mean journey (minutes)", PART
-            )
-        )
+        parts = _by_part(periods, "start")
+        panels.append(charts.columns(parts, x, HALF_HOUR_MIN, "Mean journey (minutes)", PART))
     return Figure(
         "Where the time goes",
         "From gate to gate: the walk in (access), waits on all platforms, rides, walks to change "
@@ -190,45 +182,23 @@ def timelines(source: ResultSource, *, identify: bool = False) -> Figure:
         if shown < TIMELINES and len(own) == journey["legs"]:
             shown += 1
             name = f"{shown}. {own[0]['board_station']} to {own[-1]['alight_station']}"
-            who = (
-                f"{journey['journey_id']}, in at {journey['tap_in']:%Y-%m-%d %H:%M:%S}"
-                if identify
-                else None
-            )
+            who = f"{journey['journey_id']}, in at {journey['tap_in']:%Y-%m-%d %H:%M:%S}"
+            sure = journey["probability"] and round(100 * journey["probability"])
             rows += [
-                (
-                    name,
-                    seconds / 60,
-                    part,
-                    PART.labels[part],
-                    where,
-                    round(seconds),
-                    _percent(journey["probability"]),
-                    who,
-                )
+                (name, seconds / 60, part, PART.labels[part], where, round(seconds), sure, who)
                 for part, seconds, where in _stages(journey, own)
             ]
     require(rows, "assigned journeys")
-    headings = [
-        "name",
-        "value",
-        "shade",
-        "Part",
-        "Where",
-        "Seconds",
-        "Itinerary's probability (%)",
-        "Journey",
-    ]
-    frame = pl.DataFrame(rows, headings, orient="row", infer_schema_length=None)
+    tips = ["Part", "Where", "Seconds", "Itinerary's probability (%)", "Journey"]
+    frame = pl.DataFrame(
+        rows, ["name", "value", "shade", *tips], orient="row", infer_schema_length=None
+    )
+    frame = frame if identify else frame.drop("Journey")
     return Figure(
         "Some journeys, rebuilt",
         "Picked at random. Only the two ends of each bar were recorded; all between is inferred.",
         [View([charts.stacked_bars(frame, "Minutes after entering", PART)])],
     )
-
-
-def _percent(share: float | None) -> int | None:
-    return None if share is None else round(100 * share)
 
 
 def _stages(

@@ -5,9 +5,7 @@ from statistics import NormalDist
 import polars as pl
 
 from viatrace.io.results import MethodComparison
-from viatrace.report.draw import charts
-from viatrace.report.draw.figure import DataTable, Figure, View
-from viatrace.report.draw.marks import Axis, Mark, Panel
+from viatrace.report.draw import Axis, DataTable, Figure, Mark, Panel, View, charts
 from viatrace.report.draw.palette import BLUE, BLUES, GREY, INK, ORANGES, Scale, solid
 from viatrace.report.source import ResultSource, find, read
 
@@ -70,14 +68,10 @@ def rail_scores(source: ResultSource) -> Figure:
         pl.col(name).alias(heading) for name, (heading, _) in _SCORES.items() if name in scores
     )
     frame = scores.select(pl.col("method").alias("Method"), *shown)
+    terms = {heading: _TERMS[heading] for heading in frame.columns if heading in _TERMS}
+    table = DataTable(frame, dict(_SCORES.values()), terms=terms)
     return Figure(
-        "Scores against the true trains",
-        "An unassigned journey counts as wrong.",
-        table=DataTable(
-            frame,
-            dict(_SCORES.values()),
-            terms={h: _TERMS[h] for h in frame.columns if h in _TERMS},
-        ),
+        "Scores against the true trains", "An unassigned journey counts as wrong.", table=table
     )
 
 
@@ -123,14 +117,8 @@ def confusion(source: ResultSource) -> Figure:
         float(k): "none" if k == 0 else f"{k}{'+' * (k == RANKS)}" for k in range(low, high + 1)
     }
     x = Axis("Train inferred", low - 0.5, high + 0.5, "names", names, grid=False)
-    y = Axis(
-        "Train ridden",
-        high + 0.5,
-        counts.select(pl.min("true_rank")).item() - 0.5,
-        "names",
-        names,
-        grid=False,
-    )
+    top = counts.select(pl.min("true_rank")).item()
+    y = Axis("Train ridden", high + 0.5, top - 0.5, "names", names, grid=False)
     across, down = pl.col("predicted_rank"), pl.col("true_rank")
     share = pl.col("journeys") / pl.col("journeys").sum().over("true_rank")
     wrong = ((across != down) | (down == 0)).cast(pl.Int8)
@@ -195,10 +183,8 @@ def _qq(residuals: pl.DataFrame) -> Panel:
         Mark("curve", line, solid(GREY, "Normal, of the same mean and spread"), 1, dashed=True),
         Mark("dots", dots, solid(BLUE), 4),
     ]
-    x, y = (
-        charts.axis("Normal quantile (σ)", dots["x"]),
-        charts.axis("Error (s)", dots["y"], line["y"], [-1, 1]),
-    )
+    x = charts.axis("Normal quantile (σ)", dots["x"])
+    y = charts.axis("Error (s)", dots["y"], line["y"], [-1, 1])
     quantity, off_s = residuals.select("quantity", "mean_absolute_s").row(0)
     return Panel(x, y, marks, 200, f"{_QUANTITIES.get(quantity, quantity)}: {off_s:,.0f} s off")
 

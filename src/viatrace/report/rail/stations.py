@@ -3,9 +3,7 @@
 import polars as pl
 
 from viatrace.io.results import Inference
-from viatrace.report.draw import charts
-from viatrace.report.draw.figure import DataTable, Figure, View
-from viatrace.report.draw.marks import Mark, Panel
+from viatrace.report.draw import DataTable, Figure, Mark, Panel, View, charts
 from viatrace.report.draw.palette import NAVY, ORANGES, SKY, WASH, graded, round_edges, solid
 from viatrace.report.rail.words import QUARTER_MIN, day_minutes, service_day, station_words
 from viatrace.report.source import ResultSource, find, read, require, some, stream

@@ -8,20 +8,9 @@ from typing import NamedTuple
 import polars as pl
 
 from viatrace.io.results import Inference, Result
-from viatrace.report.draw import charts
+from viatrace.report.draw import Axis, DataTable, Figure, Mark, Panel, View, charts
 from viatrace.report.draw.charts import HOUR_MIN, clock_text
-from viatrace.report.draw.figure import DataTable, Figure, View
-from viatrace.report.draw.marks import Axis, Mark, Panel
-from viatrace.report.draw.palette import (
-    BLUE,
-    BLUES,
-    ORANGE,
-    SKY,
-    Scale,
-    even_edges,
-    graded,
-    solid,
-)
+from viatrace.report.draw.palette import BLUE, BLUES, ORANGE, SKY, Scale, even_edges, graded, solid
 from viatrace.report.rail.words import QUARTER_MIN, day_minutes, service_day, station_words
 from viatrace.report.source import ResultSource, find, read, require, some, stream
 

@@ -4,17 +4,9 @@ import numpy as np
 import polars as pl
 
 from viatrace.arrays import Floats
-from viatrace.io.results import (
-    Explanation,
-    Model,
-    ModelComparison,
-    Result,
-    TrainedMatcher,
-)
-from viatrace.report.draw import charts
+from viatrace.io.results import Explanation, Model, ModelComparison, Result, TrainedMatcher
+from viatrace.report.draw import DataTable, Figure, Mark, Panel, View, charts
 from viatrace.report.draw.charts import HOUR_MIN
-from viatrace.report.draw.figure import DataTable, Figure, View
-from viatrace.report.draw.marks import Mark, Panel
 from viatrace.report.draw.palette import (
     BLUE,
     BLUES,

@@ -10,17 +10,10 @@ import polars as pl
 import shapely
 
 from viatrace.arrays import Flags
-from viatrace.io.results import (
-    Match,
-    ModelComparison,
-    Prediction,
-    Result,
-    Score,
-)
+from viatrace.io.results import Match, ModelComparison, Prediction, Result, Score
 from viatrace.io.results.privacy import FEW
+from viatrace.report.draw import Axis, Figure, Mark, Polylines, View
 from viatrace.report.draw.charts import HOUR_MIN, clock_text
-from viatrace.report.draw.figure import Figure, View
-from viatrace.report.draw.marks import Axis, Mark, Polylines
 from viatrace.report.draw.palette import (
     BLUE,
     BLUES,

@@ -5,32 +5,21 @@ from collections.abc import Callable
 import polars as pl
 
 from viatrace.errors import option
-from viatrace.io.results import (
-    Explanation,
-    Match,
-    MatcherComparison,
-    Model,
-    ModelComparison,
-    Prediction,
-    Result,
-    RoadRun,
-    RoadSimulation,
-    Score,
-    TrainedMatcher,
-)
+from viatrace.io.results import Result, kinds
 from viatrace.io.results.privacy import FEW
 from viatrace.report import privacy
-from viatrace.report.account import chapter
+from viatrace.report.account import Page
 from viatrace.report.draw.charts import HOUR_MIN, clock_text
-from viatrace.report.draw.page import Chapter, Section, Tile
+from viatrace.report.draw.page import Tile
 from viatrace.report.road import choice, maps, scores, traces, traffic, words
-from viatrace.report.source import attempt
 
 # An hour's mean speed is quoted only if it rests on this many trips.
 TRIPS_TO_QUOTE = 20
+_PREFERENCES = choice.shap_bars, choice.shap_beeswarm, choice.trade_offs, choice.attention
+_FIT = choice.coefficients, choice.training_curves
 
 
-def _run(result: Result, identify: bool) -> Chapter:
+def _run(result: Result, identify: bool) -> Page:
     """A match, with whichever of a model, its scores and its explanation it has."""
     summary, trips = result.summary, result.summary["trips"]
     matched = summary["tally"]["gps"]["matched"] / summary["rows"]
@@ -48,9 +37,7 @@ def _run(result: Result, identify: bool) -> Chapter:
     else:
         tiles.append(Tile(f"{trips['broken']:,}", "trips with a break in the route"))
     modelled = "model" in result.parts
-    return chapter(
-        result,
-        identify,
+    return Page(
         "Fleet routes, speeds and route choice" if modelled else "Fleet routes and speeds",
         f"From {summary['rows']:,} GPS positions (fixes), on a map of "
         f"{summary['network']['links']:,} one-way stretches of road (links). Flows count this "
@@ -58,33 +45,14 @@ def _run(result: Result, identify: bool) -> Chapter:
         tiles=tiles,
         codes=["matched"],
         lead=lead,
-        opening=[attempt(maps.network_map, result, identify=identify)],
-        trust=[
-            attempt(scores.road_scores, result),
-            attempt(traffic.match_confidence, result),
-            attempt(scores.flow_fit, result),
-        ],
-        sections=[
-            Section(
-                "Traffic",
-                [
-                    attempt(traffic.speed_by_hour, result, identify=identify),
-                    attempt(traffic.busiest_streets, result, identify=identify),
-                ],
-            ),
-            _preferences(result),
-            Section(
-                "The model",
-                [attempt(maps.flow_maps, result, identify=identify), *_fit(result).figures],
-            ),
-            Section(
-                "Checking the match",
-                [
-                    attempt(traces.trip_inspector, result, identify=identify),
-                    attempt(traces.off_map_places, result, identify=identify),
-                ],
-            ),
-        ],
+        opening=[maps.network_map],
+        trust=[scores.road_scores, traffic.match_confidence, scores.flow_fit],
+        sections={
+            "Traffic": [traffic.speed_by_hour, traffic.busiest_streets],
+            "How drivers choose": _PREFERENCES,
+            "The model": [maps.flow_maps, *_FIT],
+            "Checking the match": [traces.trip_inspector, traces.off_map_places],
+        },
     )
 
 
@@ -144,37 +112,22 @@ def _choice_findings(explanation: Result) -> list[str]:
     return sentences
 
 
-def _preferences(result: Result) -> Section:
-    figures = choice.shap_bars, choice.shap_beeswarm, choice.trade_offs, choice.attention
-    return Section("How drivers choose", [attempt(figure, result) for figure in figures])
-
-
-def _fit(result: Result) -> Section:
-    return Section(
-        "The model", [attempt(choice.coefficients, result), attempt(choice.training_curves, result)]
-    )
-
-
-def _model(result: Result, identify: bool) -> Chapter:
+def _model(result: Result, identify: bool) -> Page:
     summary = result.summary
-    return chapter(
-        result,
-        identify,
+    return Page(
         "A route choice model",
         f"The {summary['model']} model, fitted to the routes given.",
         tiles=[
             Tile(f"{summary['routes']:,}", "routes learned from"),
             Tile(str(sum(map(len, summary["features"].values()))), "features"),
         ],
-        sections=[_fit(result)],
+        sections={"The model": _FIT},
     )
 
 
-def _score(result: Result, identify: bool) -> Chapter:
+def _score(result: Result, identify: bool) -> Page:
     exact = result.summary["scores"][result.summary["model"]]["exact"]
-    return chapter(
-        result,
-        identify,
+    return Page(
         "A route choice model, tested",
         f"The {result.summary['model']} model and the shortest path, against routes that "
         "were driven.",
@@ -183,25 +136,23 @@ def _score(result: Result, identify: bool) -> Chapter:
             *_flow_tiles(result),
             Tile(f"{exact:.0%}", "of routes predicted exactly"),
         ],
-        opening=[attempt(maps.flow_maps, result, identify=identify)],
-        trust=[attempt(scores.road_scores, result), attempt(scores.flow_fit, result)],
+        opening=[maps.flow_maps],
+        trust=[scores.road_scores, scores.flow_fit],
     )
 
 
-def _explanation(result: Result, identify: bool) -> Chapter:
-    return chapter(
-        result,
-        identify,
+def _explanation(result: Result, identify: bool) -> Page:
+    return Page(
         "How drivers choose their routes",
         f"What the {result.summary['model']} model has learned.",
         codes=(),
         lead=_choice_findings(result),
-        opening=_preferences(result).figures,
-        sections=[_fit(result)],
+        opening=_PREFERENCES,
+        sections={"The model": _FIT},
     )
 
 
-def _prediction(result: Result, identify: bool) -> Chapter:
+def _prediction(result: Result, identify: bool) -> Page:
     summary, trips = result.summary, result.summary["trips"]
     assigned = trips.get("assigned", 0)
     tiles = [
@@ -210,89 +161,66 @@ def _prediction(result: Result, identify: bool) -> Chapter:
     ]
     if closed := summary["settings"].get("closed_links"):
         tiles.append(Tile(f"{closed:,}", "closed link" + "s" * (closed > 1)))
-    return chapter(
-        result,
-        identify,
+    return Page(
         "A scenario on the roads" if summary["scenario"] else "Predicted routes and flows",
         f"Where the {summary['settings']['model']} model sends the trips given.",
         tiles=tiles,
-        opening=[
-            attempt(maps.network_map, result, identify=identify),
-            attempt(traffic.changed_streets, result, identify=identify),
-        ],
+        opening=[maps.network_map, traffic.changed_streets],
     )
 
 
-def _models_compared(result: Result, identify: bool) -> Chapter:
-    return chapter(
-        result,
-        identify,
+def _models_compared(result: Result, identify: bool) -> Page:
+    return Page(
         "Route choice models compared",
         f"Each is scored on the same {result.summary['test_routes']:,} routes, which none "
         "learned from.",
         codes=(),
         lead=scores.leaders(result, identify),
-        opening=[attempt(scores.model_comparison, result)],
-        trust=[attempt(scores.road_scores, result)],
-        sections=[
-            Section(
-                "Flows",
-                [
-                    attempt(maps.flow_maps, result, identify=identify),
-                    attempt(scores.flow_fit, result),
-                ],
-            ),
-            Section("Training", [attempt(choice.training_curves, result)]),
-        ],
+        opening=[scores.model_comparison],
+        trust=[scores.road_scores],
+        sections={"Flows": [maps.flow_maps, scores.flow_fit], "Training": [choice.training_curves]},
     )
 
 
-def _matchers_compared(result: Result, identify: bool) -> Chapter:
-    return chapter(
-        result,
-        identify,
+def _matchers_compared(result: Result, identify: bool) -> Page:
+    return Page(
         "Map matchers compared",
         f"Each matched the same {result.summary['rows']:,} fixes, whose true routes are known.",
         codes=(),
         lead=scores.leaders(result, identify),
-        opening=[attempt(scores.matcher_comparison, result, identify=identify)],
-        trust=[
-            attempt(scores.road_scores, result, identify=identify),
-            attempt(scores.matcher_errors, result, identify=identify),
-        ],
+        opening=[scores.matcher_comparison],
+        trust=[scores.road_scores, scores.matcher_errors],
     )
 
 
-def _trained_matcher(result: Result, identify: bool) -> Chapter:
+def _trained_matcher(result: Result, identify: bool) -> Page:
     tested = result.summary["test_ahd"].items()
-    return chapter(
-        result,
-        identify,
+    return Page(
         "A trained map matcher",
         "Learned from simulated trips on the network.",
         tiles=[
             Tile(f"{ahd:.1%}", f"of test fixes on their true link, by {name}")
             for name, ahd in tested
         ],
-        trust=[attempt(choice.training_curves, result)],
+        trust=[choice.training_curves],
     )
 
 
-def _simulation(result: Result, identify: bool) -> Chapter:
+def _simulation(result: Result, identify: bool) -> Page:
     tiles = [Tile(f"{result.summary[name]:,}", name) for name in ("trips", "fixes")]
     subtitle = "Made-up trips whose true routes are known, on which to test matchers and models."
-    return chapter(result, identify, "Simulated GPS", subtitle, tiles=tiles)
+    return Page("Simulated GPS", subtitle, tiles=tiles)
 
 
-PAGES: dict[type[Result], Callable[[Result, bool], Chapter]] = {
-    RoadRun: _run,
-    Match: _run,
-    Model: _model,
-    Score: _score,
-    Explanation: _explanation,
-    Prediction: _prediction,
-    ModelComparison: _models_compared,
-    MatcherComparison: _matchers_compared,
-    TrainedMatcher: _trained_matcher,
-    RoadSimulation: _simulation,
+PAGES: dict[type[Result], Callable[[Result, bool], Page]] = {
+    kinds.RoadRun: _run,
+    kinds.Match: _run,
+    kinds.Model: _model,
+    kinds.Score: _score,
+    kinds.Explanation: _explanation,
+    kinds.Prediction: _prediction,
+    kinds.ModelComparison: _models_compared,
+    kinds.MatcherComparison: _matchers_compared,
+    kinds.TrainedMatcher: _trained_matcher,
+    kinds.RoadSimulation: _simulation,
 }

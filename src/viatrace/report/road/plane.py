@@ -10,7 +10,7 @@ import shapely
 from numpy.typing import NDArray
 
 from viatrace.arrays import Floats, run_of, starts_of
-from viatrace.report.draw.marks import Axis, Mark, Panel, Polylines
+from viatrace.report.draw import Axis, Mark, Panel, Polylines
 from viatrace.report.draw.palette import Scale
 from viatrace.report.source import require, some
 

@@ -2,16 +2,9 @@
 
 import polars as pl
 
-from viatrace.io.results import (
-    MatcherComparison,
-    ModelComparison,
-    Result,
-    Score,
-)
+from viatrace.io.results import MatcherComparison, ModelComparison, Result, Score
 from viatrace.report import privacy
-from viatrace.report.draw import charts
-from viatrace.report.draw.figure import DataTable, Figure, View
-from viatrace.report.draw.marks import Mark, Panel
+from viatrace.report.draw import DataTable, Figure, Mark, Panel, View, charts
 from viatrace.report.draw.palette import BLUE, ORANGE, SAND, SKY, Scale, solid
 from viatrace.report.road import words
 from viatrace.report.road.maps import model_flows

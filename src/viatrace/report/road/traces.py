@@ -8,14 +8,10 @@ import polars as pl
 import shapely
 
 from viatrace.arrays import Flags, Floats
-from viatrace.io.results import (
-    Match,
-    Result,
-)
+from viatrace.io.results import Match, Result
 from viatrace.io.results.privacy import FEW, vehicle_of
 from viatrace.report.account import MEANINGS
-from viatrace.report.draw.figure import DataTable, Figure, View
-from viatrace.report.draw.marks import Mark
+from viatrace.report.draw import DataTable, Figure, Mark, View
 from viatrace.report.draw.palette import BLUE, LIGHT, NAVY, ORANGE, ORANGES, SKY, Scale, solid
 from viatrace.report.privacy import TRIM_M, is_shared
 from viatrace.report.road.plane import (
@@ -112,8 +108,7 @@ def trip_inspector(source: ResultSource, *, identify: bool = False) -> Figure:
         "Trip inspector",
         "The hardest trips come first, so this is the matching at its worst; the last few are "
         "typical. Confidence is the matcher's own estimate of how much of the route is "
-        f"right.{trimmed}"
-        f"{credit(city.links)}",
+        f"right.{trimmed}{credit(city.links)}",
         views,
         ["Trip"],
     )
@@ -251,11 +246,9 @@ def off_map_places(source: ResultSource, *, identify: bool = False) -> Figure:
     count = sum(result.summary["tally"]["gps"].get(status, 0) for status in OFF_MAP)
     require(count, "fixes off the map")
     one_in = math.ceil(count / MOST_OFF_MAP)
-    points = (
-        _readable(result).filter(pl.col("trip_id").hash(0) % one_in == 0)
-        if one_in > 1
-        else _readable(result)
-    )
+    points = _readable(result)
+    if one_in > 1:
+        points = points.filter(pl.col("trip_id").hash(0) % one_in == 0)
     fixes = stream(points.filter(pl.col("status").is_in(list(OFF_MAP))))
     if identify:
         fixes = fixes.with_columns(vehicle="trip_id")

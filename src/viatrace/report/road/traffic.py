@@ -2,16 +2,10 @@
 
 import polars as pl
 
-from viatrace.io.results import (
-    Match,
-    Prediction,
-    Result,
-)
+from viatrace.io.results import Match, Prediction, Result
 from viatrace.io.results.privacy import FEW, vehicle_of
-from viatrace.report.draw import charts
+from viatrace.report.draw import DataTable, Figure, Panel, View, charts
 from viatrace.report.draw.charts import HOUR_MIN
-from viatrace.report.draw.figure import DataTable, Figure, View
-from viatrace.report.draw.marks import Panel
 from viatrace.report.draw.palette import BLUE, ORANGE, solid
 from viatrace.report.privacy import is_shared
 from viatrace.report.road.traces import trip_confidence

@@ -7,9 +7,7 @@ import polars as pl
 
 from viatrace.arrays import Ints
 from viatrace.errors import InputError, option
-from viatrace.io.results import Result
-from viatrace.io.results.findings import Finding, caveat, note
-from viatrace.io.results.summary import describe_tally
+from viatrace.io.results import Finding, Result, caveat, describe_tally, note
 from viatrace.io.tables import Column, Schema, Source, Table, files_on_disk, pick_schema, read_table
 from viatrace.road.assignment.places import ZONE_LINKS, Access, read_zones
 from viatrace.road.choice.inputs.common import DEPART, degrees, hours_of, with_departures
@@ -85,9 +83,8 @@ class Demand:
             )
         if self.schema is not _BY_ZONE and zones is not None:
             raise InputError(
-                f"{option('zones')}: the trips have no origin_zone and destination_zone. "
-                "Leave it out, or "
-                f"name those columns with {option('columns')}."
+                f"{option('zones')}: the trips have no origin_zone and destination_zone. Leave it "
+                f"out, or name those columns with {option('columns')}."
             )
         self.rows = _rows(self.table)
 

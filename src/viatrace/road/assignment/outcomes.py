@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from viatrace.arrays import Flags, Floats, Ints
-from viatrace.io.results.findings import note
+from viatrace.io.results import note
 from viatrace.road.assignment.demand import Demand
 from viatrace.road.assignment.loading import load_trips
 from viatrace.road.choice.mdp import Mdp

@@ -6,14 +6,12 @@ from typing import Any
 import polars as pl
 
 from viatrace.arrays import Flags
-from viatrace.io.results import Prediction
-from viatrace.io.results.findings import Finding, Private, caveat, headline
-from viatrace.io.results.summary import describe_tally
+from viatrace.io.results import Finding, Prediction, Private, caveat, describe_tally, headline
 from viatrace.io.tables import Source, files_on_disk
 from viatrace.road.assignment.demand import Demand
 from viatrace.road.assignment.links import LinkChoice, find_links
 from viatrace.road.assignment.outcomes import ASSIGNED, FLOW_DECIMALS, PlacedDemand
-from viatrace.road.choice.folder import ModelSource, account_of, load_model, working_model
+from viatrace.road.choice.folder import ModelSource, open_model
 from viatrace.road.choice.inputs.observed import RouteSource, network_of
 from viatrace.road.choice.tables import link_table, repeats_vehicles, with_shared
 from viatrace.road.columns import road_settings
@@ -64,9 +62,7 @@ def predict(
         select: Links whose trips to trace, given in the same way as those to close.
     """
     settings = road_settings(locals())
-    model = load_model(model)
-    name, choice, city = working_model(model)
-    account = account_of(model)
+    _, (name, choice, city), account = open_model(model)
     other = None if network is None else network_of(trips, network, settings)
     mdp = city.changed(other, traffic, pois, settings, account)
     closed, account.inputs["close"] = find_links(close, mdp.network, "close", settings)

@@ -8,8 +8,7 @@ import numpy as np
 import polars as pl
 
 from viatrace.errors import InputError, option
-from viatrace.io.results.findings import caveat, note
-from viatrace.io.results.summary import Account
+from viatrace.io.results import Account, caveat, note
 from viatrace.io.tables import Source
 from viatrace.road.choice.features.congestion import DELAY, Congestion, stated_congestion
 from viatrace.road.choice.features.fleet import fleet_congestion

@@ -13,9 +13,7 @@ import numpy as np
 import polars as pl
 
 from viatrace.errors import InputError, option, require_within
-from viatrace.io.results import ModelComparison
-from viatrace.io.results.findings import Finding, caveat, headline, note
-from viatrace.io.results.summary import Account
+from viatrace.io.results import Account, Finding, ModelComparison, caveat, headline, note
 from viatrace.io.tables import Source
 from viatrace.progress import track
 from viatrace.road.choice.city import survey_city

@@ -7,11 +7,10 @@ import polars as pl
 
 from viatrace.arrays import Floats
 from viatrace.errors import InputError, option, require_extra
-from viatrace.io.results import Explanation
-from viatrace.io.results.findings import Finding, caveat, headline
+from viatrace.io.results import Explanation, Finding, caveat, headline
 from viatrace.road.choice.features.congestion import DELAY
 from viatrace.road.choice.features.static import LEFT, RIGHT, U_TURN
-from viatrace.road.choice.folder import ModelSource, account_of, load_model, working_model
+from viatrace.road.choice.folder import ModelSource, open_model
 from viatrace.road.choice.inputs.observed import RouteSource, read_routes, require_routes
 from viatrace.road.choice.models.logit import LOCAL
 from viatrace.road.choice.models.protocol import Reward
@@ -50,9 +49,7 @@ def explain(
         routes: A match or its folder, or a table of trip_id and link_id.
     """
     settings = road_settings(locals())
-    model = load_model(model)
-    name, choice, city = working_model(model)
-    account = account_of(model)
+    model, (name, choice, city), account = open_model(model)
     observed = read_routes(routes, city.network, settings)
     require_routes(observed, 1, "explain")
     account.add("routes", observed)

@@ -9,8 +9,7 @@ import numpy as np
 import polars as pl
 
 from viatrace.errors import InputError
-from viatrace.io.results import Model, ModelState, Result, RoadRun, load
-from viatrace.io.results.summary import Account
+from viatrace.io.results import Account, Model, ModelState, Result, RoadRun, load
 from viatrace.road.choice.city import City
 from viatrace.road.choice.features.congestion import Congestion
 from viatrace.road.choice.features.table import Feature
@@ -73,10 +72,11 @@ def working_model(model: Model) -> FittedModel:
         ) from None
 
 
-def account_of(model: Model) -> Account:
-    """The account of a step that uses a model, which begins with that model's files."""
+def open_model(source: ModelSource) -> tuple[Model, FittedModel, Account]:
+    """With the account of a step that uses it, which begins with the model's files."""
+    model = load_model(source)
     files = [str(model.folder / name) for name in model.summary["files"]] if model.folder else []
-    return Account({"model": files})
+    return model, working_model(model), Account({"model": files})
 
 
 def pack_model(working: FittedModel, summary: Mapping[str, Any]) -> Model:

@@ -7,9 +7,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from viatrace.errors import InputError, option, require_choice
-from viatrace.io.results import Model
-from viatrace.io.results.findings import headline
-from viatrace.io.results.summary import Account
+from viatrace.io.results import Account, Model, headline
 from viatrace.io.tables import Source
 from viatrace.road.choice.city import City, survey_city
 from viatrace.road.choice.features.congestion import DELAY

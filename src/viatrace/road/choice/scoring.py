@@ -7,11 +7,10 @@ import numpy as np
 import polars as pl
 
 from viatrace.arrays import Floats, Ints
-from viatrace.io.results import Score
-from viatrace.io.results.findings import Finding, caveat, headline
+from viatrace.io.results import Finding, Score, caveat, headline
 from viatrace.io.tables import Source
 from viatrace.parallel import map_partitions
-from viatrace.road.choice.folder import ModelSource, account_of, load_model, working_model
+from viatrace.road.choice.folder import ModelSource, open_model
 from viatrace.road.choice.inputs.observed import (
     RouteSource,
     network_of,
@@ -96,9 +95,7 @@ def score(
         pois: Points of interest, in place of those in an OSM extract: a table, or Amap replies.
     """
     settings = road_settings(locals())
-    model = load_model(model)
-    name, choice, city = working_model(model)
-    account = account_of(model)
+    _, (name, choice, city), account = open_model(model)
     other = None if network is None else network_of(routes, network, settings)
     mdp = city.changed(other, traffic, pois, settings, account)
     observed = read_routes(routes, mdp.network, settings)

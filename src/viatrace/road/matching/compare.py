@@ -8,9 +8,7 @@ from typing import Any
 import polars as pl
 
 from viatrace.errors import InputError
-from viatrace.io.results import Match, MatcherComparison
-from viatrace.io.results.findings import Finding, Private, headline
-from viatrace.io.results.summary import Account
+from viatrace.io.results import Account, Finding, Match, MatcherComparison, Private, headline
 from viatrace.io.tables import Column, Schema, Source, pick_schema, read_table
 from viatrace.road.columns import id_column, road_settings
 from viatrace.road.matching.match import match

@@ -25,15 +25,8 @@ def run(matcher: Matcher, roads: Roads, trips: Traces, noise: Records) -> Placed
     for chunk in _chunks(trips.start):
         some = trips if len(chunk) == len(noise) else trips.take(chunk)
         anchors, paths = matcher.paths(roads, some, noise[chunk])
-        parts.append(
-            place(
-                roads,
-                some,
-                anchors,
-                paths,
-                np.minimum(noise["sigma_m"][chunk] * matcher.trim_sigmas, MOST_TRIM_M),
-            )
-        )
+        trim_m = np.minimum(noise["sigma_m"][chunk] * matcher.trim_sigmas, MOST_TRIM_M)
+        parts.append(place(roads, some, anchors, paths, trim_m))
         parts[-1].legs["trip"] += chunk[:1].sum(dtype=np.int32)
     return parts[0] if len(parts) == 1 else Placed(*map(np.concatenate, zip(*parts, strict=True)))
 

@@ -6,8 +6,7 @@ from pathlib import Path
 import polars as pl
 
 from viatrace.errors import InputError
-from viatrace.io.results import Match
-from viatrace.io.results.summary import Account
+from viatrace.io.results import Account, Match
 from viatrace.io.scratch import Scratch
 from viatrace.io.tables import Source, files_on_disk
 from viatrace.parallel import map_partitions

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from viatrace.errors import require_choice, require_extra
-from viatrace.io.results.findings import Finding
+from viatrace.io.results import Finding
 from viatrace.road.matching.calibration.survey import Survey
 from viatrace.road.matching.protocol import Matcher
 from viatrace.road.network import Network

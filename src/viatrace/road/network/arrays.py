@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 from pyproj import Proj
 
 from viatrace.arrays import Flags, Floats, Ints
@@ -39,6 +40,11 @@ class Shapes(NamedTuple):
     def drawn_m(self) -> Floats:
         """(links,) the length of each line, which a link's stated length may differ from."""
         return self.along_m[self.start[1:] - 1]
+
+    def ends(self) -> NDArray[Any]:
+        """(2, links) where each line begins and ends, as east + i north."""
+        vertex = np.stack([self.start[:-1], self.start[1:] - 1])
+        return self.x[vertex] + 1j * self.y[vertex]
 
 
 @dataclass(frozen=True)
@@ -105,13 +111,9 @@ class Network:
 
     def bans(self) -> pl.DataFrame:
         """The banned turns as `from_link` and `to_link`. With `links`, they rebuild the network."""
-        ids, banned = self.links["link_id"], self.graph.turn_banned
-        return pl.DataFrame(
-            {
-                "from_link": ids.gather(self.graph.turns.source[banned]),
-                "to_link": ids.gather(self.graph.turns.target[banned]),
-            }
-        )
+        ids, (_, source, target) = self.links["link_id"], self.graph.turns
+        banned = self.graph.turn_banned
+        return pl.DataFrame({"from_link": ids[source[banned]], "to_link": ids[target[banned]]})
 
     @cached_property
     def timezone(self) -> str | None:

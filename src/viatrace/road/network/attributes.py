@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from viatrace.arrays import Floats
-from viatrace.io.results.findings import Finding, Private, note
+from viatrace.io.results import Finding, Private, note
 from viatrace.io.tables import Table
 from viatrace.io.tables.columns import plain
 from viatrace.io.tables.values import LARGEST_EXACT_FLOAT, ValueFault, is_given, to_numbers, to_text

@@ -71,8 +71,7 @@ def _from_option(table: Table, two_way: str) -> Ints:
         shown = ", ".join(table.headers.get(ours, ours) for ours in columns.values())
         raise InputError(
             f"{table.name}: {option('two_way')} takes COLUMN=VALUE, all or none, and "
-            f'"{two_way}" names none '
-            f"of its columns: {shown}."
+            f'"{two_way}" names none of its columns: {shown}.'
         )
     codes = _codes(table.frame[columns[plain(name)]]).fill_null("")
     both, colon, against = (part.split(",") for part in values.lower().partition(":"))

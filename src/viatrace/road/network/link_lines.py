@@ -75,8 +75,7 @@ def in_wgs84(lines: Lines, rows: Ints, table: Table, settings: Settings) -> Line
     if crs and is_projected(crs) and np.abs(lines.xy).max() <= 180 and np.ptp(x) + np.ptp(y) < 20:
         raise InputError(
             f"{table.name}: its coordinates, such as {x[0]:g} {y[0]:g}, look like degrees, but "
-            f"{crs[:40]} measures in lengths. "
-            f"Give {option('network_crs', 'EPSG:4326')}."
+            f"{crs[:40]} measures in lengths. Give {option('network_crs', 'EPSG:4326')}."
         )
     lon, lat = to_wgs84(x, y, crs)
     lon = np.where(lon > 180, lon - 360, lon)

@@ -10,7 +10,7 @@ import shapely
 
 from viatrace.arrays import Flags, Ints
 from viatrace.errors import InputError, option
-from viatrace.io.results.findings import Finding, caveat
+from viatrace.io.results import Finding, caveat
 from viatrace.io.tables import Column, Schema, Source, Table, pick_schema, read_table
 from viatrace.road.columns import ID_ALIASES
 from viatrace.road.network import junctions, link_lines
@@ -100,8 +100,7 @@ def directed_links(
     named_nodes = _has_nodes(table)
     directions = _directions(table, settings)
     rows = attributes(table, settings.two_way).with_columns(
-        _ids(table),
-        _direction=ALONG if directions is None else pl.Series(directions),
+        _ids(table), _direction=ALONG if directions is None else pl.Series(directions)
     )
     draft = _Draft(_with_source_ids(rows, table))
     shapes = link_lines.read_shapes(table)
@@ -203,9 +202,8 @@ def _copies(table: Table, ids: pl.Series) -> Flags:
             raise table.error(
                 row,
                 f'link id "{ids[row]}" is used by an earlier, different row. Name a column of '
-                f"unique ids with {option('columns', {'link_id': 'THEIRS'})}, or number "
-                "the rows with "
-                f"{option('columns', {'link_id': ''})}.",
+                f"unique ids with {option('columns', {'link_id': 'THEIRS'})}, or number the rows "
+                f"with {option('columns', {'link_id': ''})}.",
             )
     return again.to_numpy()
 

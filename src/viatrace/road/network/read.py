@@ -8,8 +8,7 @@ import numpy as np
 import polars as pl
 
 from viatrace.errors import InputError, option
-from viatrace.io.results import Result
-from viatrace.io.results.findings import caveat, note
+from viatrace.io.results import Result, caveat, note
 from viatrace.io.results.folders import SUMMARY
 from viatrace.io.tables import Source, files_on_disk
 from viatrace.io.tables.sources import OSM, is_path, suffix

@@ -10,9 +10,7 @@ import numpy as np
 import polars as pl
 
 from viatrace.errors import InputError
-from viatrace.io.results import RoadSimulation
-from viatrace.io.results.findings import headline
-from viatrace.io.results.summary import Account
+from viatrace.io.results import Account, RoadSimulation, headline
 from viatrace.io.tables import Source
 from viatrace.road.columns import road_settings
 from viatrace.road.network import Network, read_network
@@ -82,10 +80,8 @@ def simulate(
         }
     )
     files = [str(preferences)] if isinstance(preferences, str | Path) else []
-    account, size = (
-        Account({"preferences": files}),
-        {"trips": fleet.trips, "fixes": len(tables["gps"])},
-    )
+    account = Account({"preferences": files})
+    size = {"trips": fleet.trips, "fixes": len(tables["gps"])}
     account.add("network", network)
     made = headline("simulated", "Simulated {fixes:,} fixes on {trips:,} known routes.", **size)
     recorded = settings.recorded(**asdict(fleet), preferences=coefficients)

@@ -7,7 +7,7 @@ import polars as pl
 
 from viatrace.arrays import ranges
 from viatrace.errors import InputError
-from viatrace.io.results.findings import Finding, caveat, note
+from viatrace.io.results import Finding, caveat, note
 from viatrace.io.tables import Column, Schema, Source, Table, read_table
 from viatrace.road.columns import id_column
 from viatrace.road.network import Network

@@ -73,11 +73,7 @@ def plan_routes(network: Network, fleet: Fleet, trips: int, rng: np.random.Gener
 
 
 def drive(
-    network: Network,
-    routes: Routes,
-    speed_kmh: Floats,
-    fleet: Fleet,
-    rng: np.random.Generator,
+    network: Network, routes: Routes, speed_kmh: Floats, fleet: Fleet, rng: np.random.Generator
 ) -> dict[str, pl.DataFrame]:
     """The `gps` and `truth` tables of a fleet that drives the given routes."""
     assert network.shapes is not None and network.projection is not None
@@ -113,11 +109,7 @@ def drive(
 
 
 def _move(
-    network: Network,
-    routes: Routes,
-    speed_kmh: Floats,
-    fleet: Fleet,
-    rng: np.random.Generator,
+    network: Network, routes: Routes, speed_kmh: Floats, fleet: Fleet, rng: np.random.Generator
 ) -> tuple[Ints, Floats, Ints, Floats]:
     """Each fix's trip, seconds since departure, link, and share of that link driven (eq. 2)."""
     graph, links, trip = network.graph, routes.links, run_of(routes.start)

@@ -151,8 +151,6 @@ def _mark_parked(fixes: Records, first: int, end: int, status: Ints, begins: Fla
 @hot
 def _nearer(fixes: Records, a: int, b: int, x: float, y: float) -> bool:
     close_in_time = abs(fixes[a].time_s - fixes[b].time_s) < TRIP_GAP_S
-    a_m2, b_m2 = (
-        (fixes[a].x - x) ** 2 + (fixes[a].y - y) ** 2,
-        (fixes[b].x - x) ** 2 + (fixes[b].y - y) ** 2,
-    )
+    a_m2 = (fixes[a].x - x) ** 2 + (fixes[a].y - y) ** 2
+    b_m2 = (fixes[b].x - x) ** 2 + (fixes[b].y - y) ** 2
     return close_in_time and a_m2 < b_m2

@@ -69,7 +69,7 @@ def test_the_adversarial_game_alone_teaches_a_policy_from_scratch(problem, name)
 
 def test_the_paper_preset_learns_from_scratch_with_the_papers_settings(problem):
     model = model_class("airl").fit(*problem, Training(preset="paper", tuning={"iterations": 2}))
-    hyperparameters, curve = model.hyperparameters, model.tables["training"]
+    hyperparameters, curve = model.hyper, model.tables["training"]
     assert (
         hyperparameters.epochs,
         hyperparameters.batch,

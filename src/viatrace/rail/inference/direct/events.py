@@ -114,14 +114,10 @@ class DirectAssigner:
         journey, chosen = trains.journey, trains.best(probability)
         found.probability[journey] = found.on_train[journey, 0] = probability[chosen]
         found.route[journey] = trains.route[chosen]
-        found.feasible[journey], found.rank[journey] = (
-            np.diff(trains.start),
-            trains.rank[chosen] + 1,
-        )
-        found.board[journey, 0], found.alight[journey, 0] = (
-            trains.board[chosen],
-            trains.alight[chosen],
-        )
+        found.feasible[journey] = np.diff(trains.start)
+        found.rank[journey] = trains.rank[chosen] + 1
+        found.board[journey, 0] = trains.board[chosen]
+        found.alight[journey, 0] = trains.alight[chosen]
         found.wait_s[journey, 0], found.missed[journey, 0] = wait_s[chosen], missed[chosen]
 
         first_call = int(trains.board.min()) if len(share) else 0

@@ -54,11 +54,9 @@ def trace_routes(
             legs = _trace_route(model, trellis, paths, sums, flows, rider, slot, scale)
             for train in range(trellis.stage[slot, legs], trellis.stage[slot, legs + 1]):
                 if paths.best[train] * trellis.onward[train] > best:
-                    best, best_slot, best_train = (
-                        paths.best[train] * trellis.onward[train],
-                        slot,
-                        train,
-                    )
+                    best = paths.best[train] * trellis.onward[train]
+                    best_slot = slot
+                    best_train = train
     return best_slot, best_train
 
 
@@ -165,10 +163,8 @@ def write_itinerary(
     for leg in range(legs - 1, -1, -1):
         board = trellis.board[train]
         found.board[journey, leg], found.alight[journey, leg] = board, trellis.alight[train]
-        found.wait_s[journey, leg], found.missed[journey, leg] = (
-            paths.wait_s[train],
-            paths.missed[train],
-        )
+        found.wait_s[journey, leg] = paths.wait_s[train]
+        found.missed[journey, leg] = paths.missed[train]
         for other in range(rider.routes):
             if trellis.route_likelihood[other] > 0:
                 stages = leg_start[first_route + other + 1] - leg_start[first_route + other] + 1

@@ -62,13 +62,8 @@ def update_delays(delays: Delays, sums: Sums, run_start: Ints, track: Ints) -> D
     def smooth(drift_s: Floats) -> float:
         return _smooth(run_start, evidence, precision, drift_s[0], drift_s[1], mean, variance)
 
-    factors = [
-        (1, 1),
-        (SEARCH_FACTOR, 1),
-        (1 / SEARCH_FACTOR, 1),
-        (1, SEARCH_FACTOR),
-        (1, 1 / SEARCH_FACTOR),
-    ]
+    up, down = SEARCH_FACTOR, 1 / SEARCH_FACTOR
+    factors = (1, 1), (up, 1), (down, 1), (1, up), (1, down)
     low, high = np.transpose([SD_RANGE_S, STEP_RANGE_S])
     drift_s = max(((delays.drift_s * factor).clip(low, high) for factor in factors), key=smooth)
     smooth(drift_s)

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from viatrace.arrays import Floats
-from viatrace.io.results.findings import Finding, caveat, note
+from viatrace.io.results import Finding, caveat, note
 from viatrace.rail.inference.assignment import FittedMethod, busiest_exits, egress_table
 from viatrace.rail.inference.network import walks
 from viatrace.rail.inference.network.em import Learner, Parameters

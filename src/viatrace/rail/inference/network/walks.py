@@ -23,7 +23,7 @@ MIN_SPREAD = 0.08
 LINGER_SHARE, LINGER_RANGE = 0.02, (0.01, 0.06)
 LINGER_MEDIAN_S, LINGER_SPREAD = 320.0, 0.9
 # Priors, as so many riders who walk as the level above does.
-MEDIAN_RIDERS, SPREAD_RIDERS, SHIFT_RIDERS, MIXTURE_RIDERS = 2.0, 10.0, 30.0, 30.0
+MEDIAN_RIDERS, SPREAD_RIDERS, SHIFT_RIDERS = 2.0, 10.0, 30.0
 # Riders needed for a period's own shift, and for a group's second lognormal.
 PERIOD_RIDERS, SECOND_PEAK_RIDERS = 300, 200
 PARTS = 2

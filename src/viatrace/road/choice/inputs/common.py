@@ -50,8 +50,5 @@ def listed(names: str | Sequence[str] | None) -> list[str] | None:
     """Names given as a list, or with commas between them."""
     if names is None:
         return None
-    return [
-        name.strip()
-        for name in ",".join([names] if isinstance(names, str) else names).split(",")
-        if name
-    ]
+    text = names if isinstance(names, str) else ",".join(names)
+    return [name.strip() for name in text.split(",") if name]

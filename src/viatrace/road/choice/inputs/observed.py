@@ -9,9 +9,7 @@ import polars as pl
 
 from viatrace.arrays import Ints, run_of, starts_of
 from viatrace.errors import InputError
-from viatrace.io.results import Result
-from viatrace.io.results.findings import Finding, Private, caveat
-from viatrace.io.results.summary import describe_tally
+from viatrace.io.results import Finding, Private, Result, caveat, describe_tally
 from viatrace.io.tables import Source
 from viatrace.road.choice.inputs.common import hours_of
 from viatrace.road.choice.inputs.route_lists import (

@@ -8,7 +8,7 @@ import polars as pl
 
 from viatrace.errors import InputError, option
 from viatrace.io.coordinates import points_in_wgs84
-from viatrace.io.results.findings import Finding, note
+from viatrace.io.results import Finding, note
 from viatrace.io.tables import Column, Schema, Source, files_on_disk, read_table
 from viatrace.io.tables.sources import suffix
 from viatrace.road.choice.features.land_use import LAND_USES, OTHER
@@ -97,9 +97,8 @@ def read_pois(source: Source, network: Network, settings: Settings) -> Pois:
     pois = _near(found, network, files)
     if not len(pois.points):
         raise InputError(
-            f"{option('pois')}: none of the {len(found):,} points is near the network. "
-            "Check that longitude "
-            f"and latitude are not swapped, and {option('crs')}."
+            f"{option('pois')}: none of the {len(found):,} points is near the network. Check that "
+            f"longitude and latitude are not swapped, and {option('crs')}."
         )
     return pois
 

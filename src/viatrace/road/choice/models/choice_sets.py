@@ -7,7 +7,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from viatrace.arrays import Flags, Floats, Ints, ranges, run_of, starts_of
-from viatrace.io.results.findings import Finding, note
+from viatrace.io.results import Finding, note
 from viatrace.parallel import map_partitions
 from viatrace.road.choice.mdp import Mdp
 from viatrace.road.choice.models.protocol import Assignment, ChoiceModel, assign_routes

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from viatrace.arrays import Floats
-from viatrace.io.results.findings import Finding, note
+from viatrace.io.results import Finding, note
 from viatrace.road.choice.features.congestion import DELAY
 from viatrace.road.choice.features.static import (
     BANNED,
@@ -106,10 +106,7 @@ def identify(features: Sequence[Feature], contrasts: Floats) -> Identification:
 
 
 def coefficient_tables(
-    features: Sequence[Feature],
-    estimate: Floats,
-    covariance: Floats,
-    notes: Mapping[int, str],
+    features: Sequence[Feature], estimate: Floats, covariance: Floats, notes: Mapping[int, str]
 ) -> dict[str, pl.DataFrame]:
     """The `coefficients` table, and their `covariance` with one row per pair."""
     names = [feature.name for feature in features]

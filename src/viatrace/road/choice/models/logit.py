@@ -3,18 +3,18 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import product
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from scipy.special import logsumexp
 
 from viatrace.arrays import Flags, Floats, Ints
-from viatrace.io.results.findings import Finding, caveat
+from viatrace.io.results import Finding, caveat
 from viatrace.road.choice.exact.factors import factorise
 from viatrace.road.choice.exact.solution import Solution, plan_batch
 from viatrace.road.choice.features.table import Feature
 from viatrace.road.choice.mdp import Mdp, carry
-from viatrace.road.choice.models.protocol import Assignment, ChoiceModel, Reward, State
+from viatrace.road.choice.models.protocol import Assignment, ChoiceModel, Reward
 from viatrace.road.routing.routes import Routes, Trips
 from viatrace.road.routing.shortest import can_arrive
 
@@ -161,14 +161,6 @@ class Logit(ChoiceModel):
         turn_effect = carry(self.share @ self.turn_effect, mdp.known_turn[made])
         values = np.column_stack([values, link_effect, turn_effect])
         return Reward([*features, LINK_EFFECT, TURN_EFFECT], values, np.append(weights, [1, 1]))
-
-    def state(self) -> State:
-        return State({}, {k: v for k, v in vars(self).items() if isinstance(v, np.ndarray)})
-
-    @classmethod
-    def from_state(cls, state: State) -> Self:
-        arrays: dict[str, Any] = state.arrays
-        return cls(**arrays)
 
     def _solutions(
         self, mdp: Mdp, trips: Trips

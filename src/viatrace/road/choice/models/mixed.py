@@ -11,13 +11,14 @@ from scipy.sparse.linalg import LinearOperator, cg
 from scipy.special import softmax
 
 from viatrace.arrays import Floats
-from viatrace.io.results.findings import Finding, note
+from viatrace.errors import require_within
+from viatrace.io.results import Finding, note
 from viatrace.road.choice.mdp import Mdp
 from viatrace.road.choice.models.coefficients import invert
 from viatrace.road.choice.models.effects import Effects, design_effects
 from viatrace.road.choice.models.logit import Logit
 from viatrace.road.choice.models.posterior import route_differences
-from viatrace.road.choice.models.protocol import Training, require_number
+from viatrace.road.choice.models.protocol import Training
 from viatrace.road.choice.models.rlogit import Estimation
 from viatrace.road.choice.models.selection import Selection
 from viatrace.road.routing.routes import Routes
@@ -40,7 +41,7 @@ class Mixed(Logit):
     def fit(cls, mdp: Mdp, routes: Routes, training: Training) -> Self:
         rng, tuning = np.random.default_rng(training.settings.seed), training.tuning
         for name, value in tuning.items():
-            require_number(name, value, *_RANGES[name], whole=name == "classes")
+            require_within(f"tuning[{name!r}]", value, *_RANGES[name], whole=name == "classes")
         classes = int(tuning["classes"]) if "classes" in tuning else None
         estimation = Estimation(mdp, routes, training.settings)
         estimation.start()

@@ -50,12 +50,7 @@ class Posterior:
     of its own, and both are normal; so the prior splits into the mean of the rows and the rest."""
 
     def __init__(
-        self,
-        likelihood: Likelihood,
-        prior: Prior,
-        curvature: Curvature,
-        scale: float,
-        classes: int,
+        self, likelihood: Likelihood, prior: Prior, curvature: Curvature, scale: float, classes: int
     ) -> None:
         self.likelihood, self.features = likelihood, len(prior.mean)
         effects = np.full(len(curvature.effects), scale)

@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from numbers import Real
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -12,15 +11,11 @@ import polars as pl
 from numpy.typing import NDArray
 
 from viatrace.arrays import Flags, Floats, run_of
-from viatrace.errors import InputError
-from viatrace.io.results.findings import Finding
+from viatrace.io.results import Finding
 from viatrace.road.choice.features.table import Feature
 from viatrace.road.choice.mdp import Mdp
 from viatrace.road.routing.routes import Routes, Trips
 from viatrace.settings import Settings
-
-# Routes drawn per trip where flows have no closed form. Their noise is a twentieth of the trips'.
-FLOW_DRAWS = 20
 
 
 @dataclass(frozen=True)
@@ -34,15 +29,6 @@ class Training:
     """A folder, perhaps not yet made, in which long training saves itself and resumes."""
     tuning: Mapping[str, Any] = field(default_factory=dict)
     """Values for the model's `tunable` settings."""
-
-
-def require_number(name: str, value: Any, least: float, most: float, *, whole: bool) -> None:
-    """Refuse a value in `Training.tuning` that is out of range, or not a number of that kind."""
-    if not (isinstance(value, Real) and least <= float(value) <= most) or (whole and value % 1):
-        kind = "a whole number" if whole else "a number"
-        raise InputError(
-            f"tuning: {name} must be {kind} from {least:g} to {most:g}, not {value!r}."
-        )
 
 
 class State(NamedTuple):
@@ -110,21 +96,20 @@ class ChoiceModel(ABC):
         """One random route for each trip; empty if it does not arrive."""
 
     @abstractmethod
-    def state(self) -> State:
-        """What to save."""
-
-    @classmethod
-    @abstractmethod
-    def from_state(cls, state: State) -> Self:
-        """The model that was saved."""
-
     def assign(
         self, mdp: Mdp, trips: Trips, weight: Floats, selected: Flags, rng: np.random.Generator
     ) -> Assignment:
         """Expected flows, with `weight` trips for each and `selected` flagging links."""
-        trip = np.repeat(np.arange(len(trips)), FLOW_DRAWS)
-        drawn = self.sample(mdp, trips.take(trip), rng)
-        return assign_routes(mdp, drawn, trip, (drawn.sizes > 0) * 1.0, weight, selected)
+
+    def state(self) -> State:
+        """What to save: by default, the fields that are arrays."""
+        return State({}, {k: v for k, v in vars(self).items() if isinstance(v, np.ndarray)})
+
+    @classmethod
+    def from_state(cls, state: State) -> Self:
+        """The model that was saved."""
+        arrays: dict[str, Any] = state.arrays
+        return cls(**arrays)
 
     def test(
         self, mdp: Mdp, routes: Routes, rng: np.random.Generator

@@ -17,7 +17,7 @@ from viatrace.road.choice.models.coefficients import (
     invert,
 )
 from viatrace.road.choice.models.optimise import minimise
-from viatrace.road.choice.models.protocol import Reward, State, Training
+from viatrace.road.choice.models.protocol import Reward, Training
 from viatrace.road.routing.routes import Routes
 
 PATH_SIZE = Feature("log_path_size", "overlap", "having no link in common with other routes")
@@ -70,10 +70,3 @@ class PathSizeLogit(SetModel):
 
     def reward(self, mdp: Mdp, routes: Routes) -> Reward:
         return Reward(mdp.features.columns, mdp.step_features(routes), self.coefficients[:-1])
-
-    def state(self) -> State:
-        return State({}, {"coefficients": self.coefficients})
-
-    @classmethod
-    def from_state(cls, state: State) -> Self:
-        return cls(state.arrays["coefficients"])

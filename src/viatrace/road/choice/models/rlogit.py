@@ -1,6 +1,6 @@
 """The recursive logit of Fosgerau, Frejinger and Karlström (2013), by maximum likelihood."""
 
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
@@ -8,7 +8,7 @@ from scipy.sparse import csr_array
 
 from viatrace.arrays import Floats, Ints
 from viatrace.errors import InputError, option
-from viatrace.io.results.findings import Finding
+from viatrace.io.results import Finding
 from viatrace.progress import track
 from viatrace.road.choice.features.static import LENGTH, LINKS, TIME
 from viatrace.road.choice.mdp import Mdp
@@ -129,7 +129,9 @@ class Estimation:
         information = spread.T @ spread * len(self.routes) / trips / (each - 1)
         return invert(information + np.diag(self.prior.sd**-2))
 
-    def report(self, estimate: Floats, covariance: Floats) -> "Report":
+    def report(
+        self, estimate: Floats, covariance: Floats
+    ) -> tuple[dict[str, pl.DataFrame], list[Finding]]:
         """Results for the kept features, as results for them all."""
         size = len(self.all_features)
         whole = np.zeros((size, size))
@@ -137,7 +139,7 @@ class Estimation:
         tables = coefficient_tables(self.all_features, self.widen(estimate), whole, self.notes)
         curve = pl.DataFrame(self.curve, infer_schema_length=None).with_row_index("iteration")
         notes = list(self.identified.notes(self.all_features))
-        return Report(tables | {"training": curve}, notes)
+        return tables | {"training": curve}, notes
 
     def widen(self, coefficients: Floats) -> Floats:
         """With a zero for each feature that was left out."""
@@ -182,9 +184,8 @@ class Estimation:
             if self._converges(self.prior.mean - costs * growth):
                 return self.prior.mean - costs * growth * 1.2
         raise InputError(
-            f"{option('features')}: with only these, "
-            "going round in circles costs nothing, so no model "
-            'exists. Add "links" or "length_km".'
+            f"{option('features')}: with only these, going round in circles costs nothing, so no "
+            'model exists. Add "links" or "length_km".'
         )
 
     def _loss(self, coefficients: Floats) -> tuple[float, Floats] | None:
@@ -200,11 +201,6 @@ class Estimation:
         drawn = self.model().sample(self.mdp, seen.trips, self.rng)
         contrasts = self.mdp.route_features(seen) - self.mdp.route_features(drawn)
         return np.where(np.abs(contrasts) > 1e-9 * self.prior.typical, contrasts, 0.0)
-
-
-class Report(NamedTuple):
-    tables: dict[str, pl.DataFrame]
-    notes: list[Finding]
 
 
 class RecursiveLogit(Logit):

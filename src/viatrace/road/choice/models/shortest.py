@@ -7,7 +7,7 @@ import numpy as np
 from viatrace.arrays import Floats
 from viatrace.road.choice.mdp import Mdp
 from viatrace.road.choice.models.choice_sets import ChoiceSets, SetModel
-from viatrace.road.choice.models.protocol import State, Training
+from viatrace.road.choice.models.protocol import Training
 from viatrace.road.routing.routes import Routes
 
 
@@ -21,10 +21,3 @@ class ShortestPath(SetModel):
 
     def utility(self, mdp: Mdp, sets: ChoiceSets) -> Floats:
         return np.zeros(len(sets.routes))
-
-    def state(self) -> State:
-        return State({}, {})
-
-    @classmethod
-    def from_state(cls, state: State) -> Self:
-        return cls()

@@ -42,20 +42,14 @@ class Adversarial(Cloning, ABC):
     """The generator learns from the discriminator's reward by PPO, and from the BC loss."""
 
     def __init__(
-        self,
-        terrain: Terrain,
-        routes: Routes,
-        hyperparameters: Hyperparameters,
-        rng: np.random.Generator,
+        self, terrain: Terrain, routes: Routes, hyper: Hyperparameters, rng: np.random.Generator
     ) -> None:
-        super().__init__(terrain, routes, hyperparameters, rng)
-        discriminator = Discriminator(self.encoding, hyperparameters.discriminator_hidden)
+        super().__init__(terrain, routes, hyper, rng)
+        discriminator = Discriminator(self.encoding, hyper.discriminator_hidden)
         self.discriminator = initialised(discriminator, rng).to(self.device)
         critic = perceptron(self.encoding.features, CRITIC_UNITS)
         self.critic = initialised(critic, rng).to(self.device)
-        self.discriminator_optimiser = optimiser_for(
-            self.discriminator, hyperparameters.discriminator_rate
-        )
+        self.discriminator_optimiser = optimiser_for(self.discriminator, hyper.discriminator_rate)
         self.critic_optimiser = optimiser_for(self.critic, CRITIC_RATE)
 
     @abstractmethod
@@ -69,7 +63,7 @@ class Adversarial(Cloning, ABC):
     def teach(self, rng: np.random.Generator) -> dict[str, float]:
         routes = self.some_routes(rng)
         observed = follow(self.terrain, routes)
-        count = _enough(routes, self.hyperparameters.generated_steps)
+        count = _enough(routes, self.hyper.generated_steps)
         rivals = observed.take(np.arange(routes.step_start[count]))
         trips = routes.trips.take(np.arange(count))
         generated, driven = roll_out(self.terrain, trips, self.policy, rng)
@@ -111,16 +105,14 @@ class Adversarial(Cloning, ABC):
     ) -> float:
         """Equation 14, on batches of whole trips."""
         sides = (observed, self.policy(observed.steps)[observed.taken]), (generated, log_policy)
-        count = min(
-            self.hyperparameters.discriminator_steps, *(side.trip[-1] + 1 for side, _ in sides)
-        )
+        count = min(self.hyper.discriminator_steps, *(side.trip[-1] + 1 for side, _ in sides))
         losses = []
         for number in range(count):
             real, fake = (self._dealt(*side, number, count) for side in sides)
             # Sums, not means: how many steps a trip takes is part of what the two must agree on.
             errors = softplus(-self.log_odds(real)).sum() + softplus(self.log_odds(fake)).sum()
             loss = 2 * errors / (len(real.taken) + len(fake.taken))
-            penalty = self.hyperparameters.gradient_penalty * self._steepness(real, fake, rng)
+            penalty = self.hyper.gradient_penalty * self._steepness(real, fake, rng)
             descend(self.discriminator_optimiser, loss + penalty)
             losses.append(loss.detach())
         return float(torch.stack(losses).mean())
@@ -146,13 +138,13 @@ class Adversarial(Cloning, ABC):
         here = self.encoding.rows(generated.steps.here, self.device)
         with torch.no_grad():
             value = self.critic(here).squeeze(1).cpu().numpy()
-        rates = self.hyperparameters.discount, self.hyperparameters.gae_lambda
+        rates = self.hyper.discount, self.hyper.gae_lambda
         advantage = advantages(reward, value, generated.following, generated.arrives, *rates)
         returns = self.on_device(advantage + value)
         for rows in self.batches(generated.size, rng, -(-generated.size // CRITIC_BATCH)):
             error = self.critic(here[rows]).squeeze(1) - returns[rows]
             descend(self.critic_optimiser, error.square().mean())
-        if self.hyperparameters.normalise_advantages:
+        if self.hyper.normalise_advantages:
             return (advantage - advantage.mean()) / (advantage.std() + 1e-8)
         return advantage
 
@@ -165,7 +157,7 @@ class Adversarial(Cloning, ABC):
         rng: np.random.Generator,
     ) -> float:
         """PPO's clipped objective (equation 11), with the entropy bonus and the BC loss."""
-        hyperparameters, both = self.hyperparameters, Record.join([generated, observed])
+        hyper, both = self.hyper, Record.join([generated, observed])
         count = min(self.batch_count(observed.size), generated.size)
         pairs = (self.batches(side.size, rng, count) for side in (generated, observed))
         losses = []
@@ -175,16 +167,12 @@ class Adversarial(Cloning, ABC):
             new, cloned = log_chance[self.on_device(record.taken)].split([len(ours), len(theirs)])
             ratio = (new - self.on_device(log_policy[ours])).exp()
             gain = self.on_device(advantage[ours])
-            clipped = ratio.clamp(1 - hyperparameters.clip, 1 + hyperparameters.clip)
-            merit = hyperparameters.ppo_weight * torch.minimum(ratio * gain, clipped * gain).mean()
-            if hyperparameters.entropy_weight:
+            clipped = ratio.clamp(1 - hyper.clip, 1 + hyper.clip)
+            merit = hyper.ppo_weight * torch.minimum(ratio * gain, clipped * gain).mean()
+            if hyper.entropy_weight:
                 offered = log_chance[: record.steps.start[len(ours)]]
-                merit = merit - hyperparameters.entropy_weight * (offered.exp() @ offered) / len(
-                    ours
-                )
-            losses.append(
-                descend(self.optimiser, -merit - hyperparameters.bc_weight * cloned.mean())
-            )
+                merit = merit - hyper.entropy_weight * (offered.exp() @ offered) / len(ours)
+            losses.append(descend(self.optimiser, -merit - hyper.bc_weight * cloned.mean()))
         return float(torch.stack(losses).mean())
 
 

@@ -31,11 +31,7 @@ class RewardLearning(Adversarial):
         batch, taken = moves.batch, moves.taken
         reward = self.discriminator.reward(batch.options[taken], batch.link[taken])
         potential = self.discriminator.potential(batch)
-        ahead = (
-            self.hyperparameters.discount
-            * moves.goes_on
-            * potential.index_select(0, moves.following)
-        )
+        ahead = self.hyper.discount * moves.goes_on * potential.index_select(0, moves.following)
         return batch.guided[taken] + reward + ahead - potential - moves.log_policy
 
     def kept(self) -> nn.ModuleDict:
@@ -53,7 +49,7 @@ class Airl(PolicyModel):
         features, and then the effects, which are simply added."""
         if exact := self._exact:
             return exact.reward(mdp, routes)
-        network = RewardNetwork(self.encoding, self.hyperparameters.discriminator_hidden)
+        network = RewardNetwork(self.encoding, self.hyper.discriminator_hidden)
         network = filled(network, part_of(self.weights, "reward")).double()
         record = follow(Terrain(mdp, routes.hour), routes)
         own, count = len(mdp.features.columns), self.encoding.features

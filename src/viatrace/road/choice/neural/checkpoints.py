@@ -12,7 +12,7 @@ import polars as pl
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
-from viatrace.io.results.findings import Finding
+from viatrace.io.results import Finding
 from viatrace.io.scratch import whole
 from viatrace.road.choice.mdp import Mdp
 from viatrace.road.choice.models.logit import Logit

@@ -61,10 +61,8 @@ class Atlas:
         self.shortcuts = cheapest_shortcuts(mdp.pattern, steps[mdp.turns.target] * LINK_ROOM + 1)
         self.length_km = steps * LENGTH_STEP_M / 1000
         # As complex numbers. Without geometry every link is a point, and every bearing is zero.
-        self.tail = self.head = np.zeros(mdp.turns.links, complex)
-        if (shapes := mdp.network.shapes) is not None:
-            ends = shapes.start[:-1], shapes.start[1:] - 1
-            self.tail, self.head = (shapes.x[end] + 1j * shapes.y[end] for end in ends)
+        shapes, points = mdp.network.shapes, np.zeros((2, mdp.turns.links), complex)
+        self.tail, self.head = points if shapes is None else shapes.ends()
 
 
 class Context:

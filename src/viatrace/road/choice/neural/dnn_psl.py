@@ -54,21 +54,16 @@ class DnnPsl(SetModel):
 
     @classmethod
     def fit(cls, mdp: Mdp, routes: Routes, training: Training) -> Self:
-        hyperparameters = DEFAULT.tuned(training.tuning)
+        hyper = DEFAULT.tuned(training.tuning)
         linear = PathSizeLogit.fit(mdp, routes, replace(training, tuning={}))
-        path = checkpoint_path(mdp, routes, training, cls.__name__, hyperparameters)
+        path = checkpoint_path(mdp, routes, training, cls.__name__, hyper)
         with repeatable(training.settings.seed):
-            fitting = _Fitting(mdp, routes, linear.coefficients, hyperparameters, training)
-            for _ in track(fitting.run(path), "Training the utility", hyperparameters.iterations):
+            fitting = _Fitting(mdp, routes, linear.coefficients, hyper, training)
+            for _ in track(fitting.run(path), "Training the utility", hyper.iterations):
                 pass
         curve = pl.DataFrame(fitting.curve).with_row_index("iteration")
         tables = {"training": curve.insert_column(1, pl.lit("utility").alias("stage"))}
-        learned = (
-            linear.coefficients,
-            fitting.scaling,
-            hyperparameters.hidden,
-            arrays_of(fitting.best),
-        )
+        learned = (linear.coefficients, fitting.scaling, hyper.hidden, arrays_of(fitting.best))
         return cls(*learned, tables=tables, findings=linear.findings)
 
     @torch.no_grad()
@@ -104,14 +99,12 @@ class _Fitting:
         mdp: Mdp,
         routes: Routes,
         coefficients: Floats,
-        hyperparameters: Hyperparameters,
+        hyper: Hyperparameters,
         training: Training,
     ) -> None:
-        self.hyperparameters, self.seed, self.device = (
-            hyperparameters,
-            training.settings.seed,
-            choose_device(),
-        )
+        self.hyper = hyper
+        self.seed = training.settings.seed
+        self.device = choose_device()
         sets, chosen, self.weight, _ = estimation_sets(mdp, routes, training.settings)
         self.start, self.action = sets.start, chosen - sets.start[:-1]
         table = route_table(mdp, sets)
@@ -120,26 +113,22 @@ class _Fitting:
         rng = np.random.default_rng(self.seed)
         self.kept, self.held_out = split_routes(len(routes), rng)
         self.network, self.best = (
-            initialised(perceptron(self.inputs.shape[1], hyperparameters.hidden), rng).to(
-                self.device
-            )
+            initialised(perceptron(self.inputs.shape[1], hyper.hidden), rng).to(self.device)
             for _ in range(2)
         )
-        self.optimiser = optimiser_for(
-            self.network, hyperparameters.learning_rate, hyperparameters.weight_decay
-        )
+        self.optimiser = optimiser_for(self.network, hyper.learning_rate, hyper.weight_decay)
         self.curve: list[dict[str, Any]] = [{"loss": None, "validation_lp": self._lp()}]
 
     def run(self, path: Path | None) -> Iterator[None]:
         parts: dict[str, Any] = {k: getattr(self, k) for k in ("network", "best", "optimiser")}
         if path and (progress := load_checkpoint(path, parts)):
             self.curve = progress["curve"]
-        hyperparameters = self.hyperparameters
-        for number in range(len(self.curve), hyperparameters.iterations + 1):
-            left = 1 - (number - 1) / hyperparameters.iterations
-            self.optimiser.param_groups[0]["lr"] = hyperparameters.learning_rate * left
+        hyper = self.hyper
+        for number in range(len(self.curve), hyper.iterations + 1):
+            left = 1 - (number - 1) / hyper.iterations
+            self.optimiser.param_groups[0]["lr"] = hyper.learning_rate * left
             order = np.random.default_rng([self.seed, number]).permutation(self.kept)
-            batches = np.array_split(order, -(-len(order) // hyperparameters.batch))
+            batches = np.array_split(order, -(-len(order) // hyper.batch))
             loss = torch.stack([descend(self.optimiser, self._loss(rows)) for rows in batches])
             if (lp := self._lp()) < min(row["validation_lp"] for row in self.curve):
                 self.best.load_state_dict(self.network.state_dict())

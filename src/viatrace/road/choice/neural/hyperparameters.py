@@ -4,8 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from viatrace.errors import require_choice
-from viatrace.road.choice.models.protocol import require_number
+from viatrace.errors import require_choice, require_within
 
 EXACT, SCRATCH = "exact", "scratch"
 VALIDATION, PAPER, NEVER = "validation", "paper", "never"
@@ -54,7 +53,7 @@ class Hyperparameters:
             else:
                 whole = isinstance(getattr(self, name), int)
                 limits = _RANGES.get(name, (1, 10**9) if whole else (0, 1000))
-                require_number(name, value, *limits, whole=whole)
+                require_within(f"tuning[{name!r}]", value, *limits, whole=whole)
         return replace(self, **{k: type(getattr(self, k))(v) for k, v in tuning.items()})
 
 

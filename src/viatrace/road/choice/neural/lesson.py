@@ -31,28 +31,22 @@ class Cloning:
     """The model that guides the walks of a policy learned from scratch."""
 
     def __init__(
-        self,
-        terrain: Terrain,
-        routes: Routes,
-        hyperparameters: Hyperparameters,
-        rng: np.random.Generator,
+        self, terrain: Terrain, routes: Routes, hyper: Hyperparameters, rng: np.random.Generator
     ) -> None:
-        self.terrain, self.routes, self.hyperparameters = terrain, routes, hyperparameters
+        self.terrain, self.routes, self.hyper = terrain, routes, hyper
         self.device = choose_device()
         some = follow(terrain, routes.take(rng.permutation(len(routes))[:SCALING_ROUTES]))
         uses = routes.link_counts(terrain.mdp.turns.links)
         self.encoding = Encoding.measure(some.steps.options, uses)
-        generator = Generator(self.encoding, hyperparameters.hidden, hyperparameters.start == EXACT)
+        generator = Generator(self.encoding, hyper.hidden, hyper.start == EXACT)
         self.generator = initialised(generator, rng).to(self.device)
-        self.optimiser = optimiser_for(
-            self.generator, hyperparameters.learning_rate, hyperparameters.weight_decay
-        )
+        self.optimiser = optimiser_for(self.generator, hyper.learning_rate, hyper.weight_decay)
         self.memory: dict[str, Any] = {}
         """JSON values that one iteration leaves to the next."""
 
     @classmethod
-    def guide(cls, hyperparameters: Hyperparameters) -> type[Logit] | None:
-        return Mixed if hyperparameters.start == EXACT else cls.teacher
+    def guide(cls, hyper: Hyperparameters) -> type[Logit] | None:
+        return Mixed if hyper.start == EXACT else cls.teacher
 
     def parts(self) -> dict[str, nn.Module | Optimizer]:
         """What a checkpoint holds."""
@@ -75,22 +69,20 @@ class Cloning:
     def some_routes(self, rng: np.random.Generator) -> Routes:
         """Random routes with an iteration's steps, or all the routes if they have fewer."""
         order = rng.permutation(len(self.routes))
-        enough = np.searchsorted(
-            np.cumsum(self.routes.sizes[order] - 1), self.hyperparameters.steps
-        )
+        enough = np.searchsorted(np.cumsum(self.routes.sizes[order] - 1), self.hyper.steps)
         return self.routes.take(order[: enough + 1])
 
     def batches(self, size: int, rng: np.random.Generator, count: int = 0) -> Iterator[Ints]:
         """The rows of each batch of each epoch, `count` to an epoch if that is given."""
-        for _ in range(self.hyperparameters.epochs):
+        for _ in range(self.hyper.epochs):
             yield from np.array_split(rng.permutation(size), count or self.batch_count(size))
 
     def batch_count(self, size: int) -> int:
-        return -(-size // self.hyperparameters.batch)
+        return -(-size // self.hyper.batch)
 
     def disguised(self, steps: Steps, rng: np.random.Generator, spared: int = 0) -> StepBatch:
         """A batch in which some drivers, after the first `spared`, know no link by name."""
-        stranger = rng.random(len(steps.here)) < self.hyperparameters.link_dropout
+        stranger = rng.random(len(steps.here)) < self.hyper.link_dropout
         stranger[:spared] = False
         link = np.where(np.repeat(stranger, np.diff(steps.start)), -1, steps.link)
         steps = steps._replace(place=np.where(stranger, -1, steps.place), link=link)

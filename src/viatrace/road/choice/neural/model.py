@@ -11,13 +11,12 @@ import polars as pl
 import torch
 
 from viatrace.arrays import Flags, Floats, Ints, ranges, run_of, starts_of
-from viatrace.io.results.findings import Finding, caveat, note
+from viatrace.io.results import Finding, caveat, note
 from viatrace.progress import track
 from viatrace.road.choice.mdp import Mdp
 from viatrace.road.choice.models.logit import Logit
 from viatrace.road.choice.models.mixed import Mixed
 from viatrace.road.choice.models.protocol import (
-    FLOW_DRAWS,
     Assignment,
     ChoiceModel,
     State,
@@ -43,6 +42,8 @@ from viatrace.road.choice.neural.walk import Terrain
 from viatrace.road.routing.routes import HOURS, Routes, Trips
 from viatrace.road.torch_support import choose_device, one_thread, repeatable
 
+# Routes drawn per trip, as flows have no closed form. Their noise is a twentieth of the trips'.
+FLOW_DRAWS = 20
 # A row that stands for many trips is drawn more often, up to this many times.
 MOST_DRAWS = 400
 DRAWS_AT_ONCE = 20_000  # which bounds the memory of a walk
@@ -72,7 +73,7 @@ class PolicyModel(ChoiceModel):
     lesson: ClassVar[type[Cloning]]
     default: ClassVar[Hyperparameters]
 
-    hyperparameters: Hyperparameters
+    hyper: Hyperparameters
     encoding: Encoding
     weights: Arrays
     start: Logit | None
@@ -83,17 +84,15 @@ class PolicyModel(ChoiceModel):
     def fit(cls, mdp: Mdp, routes: Routes, training: Training) -> Self:
         with repeatable(training.settings.seed):
             trainer = cls.trainer(mdp, routes, training)
-            left = trainer.hyperparameters.iterations + 1 - len(trainer.curve)
+            left = trainer.hyper.iterations + 1 - len(trainer.curve)
             for _ in track(trainer.run(), "Training the policy", left):
                 pass
             return cls.from_trainer(trainer)
 
     @classmethod
     def trainer(cls, mdp: Mdp, routes: Routes, training: Training) -> Trainer:
-        hyperparameters = (PAPER_HYPERPARAMETERS if training.preset else cls.default).tuned(
-            training.tuning
-        )
-        return Trainer(cls.lesson, mdp, routes, hyperparameters, training)
+        hyper = (PAPER_HYPERPARAMETERS if training.preset else cls.default).tuned(training.tuning)
+        return Trainer(cls.lesson, mdp, routes, hyper, training)
 
     @classmethod
     def from_trainer(cls, trainer: Trainer) -> Self:
@@ -104,13 +103,7 @@ class PolicyModel(ChoiceModel):
         findings = _describe(trainer, trust, validation_lp)
         if (start := trainer.start) is not None:
             tables, findings = start.tables | tables, findings + start.findings
-        learned = (
-            trainer.hyperparameters,
-            trainer.lesson.encoding,
-            arrays_of(trainer.best),
-            start,
-            trust,
-        )
+        learned = (trainer.hyper, trainer.lesson.encoding, arrays_of(trainer.best), start, trust)
         return cls(*learned, tables=tables, findings=findings)
 
     def log_probability(self, mdp: Mdp, routes: Routes) -> Floats:
@@ -191,7 +184,7 @@ class PolicyModel(ChoiceModel):
             "start": self.start.state().arrays if self.start else {},
         }
         arrays = {f"{part}.{k}": v for part, own in parts.items() for k, v in own.items()}
-        settings = {"hyperparameters": asdict(self.hyperparameters), "trust": self.trust}
+        settings = {"hyperparameters": asdict(self.hyper), "trust": self.trust}
         return State(settings, arrays | {"clock": self.encoding.clock, "word": self.encoding.word})
 
     @classmethod
@@ -200,11 +193,9 @@ class PolicyModel(ChoiceModel):
         encoding = Encoding(Scaling(**part_of(arrays, "scaling")), arrays["clock"], arrays["word"])
         exact = part_of(arrays, "start")
         start = Mixed.from_state(State({}, exact)) if exact else None
-        hyperparameters, weights = (
-            Hyperparameters(**settings["hyperparameters"]),
-            part_of(arrays, "weights"),
-        )
-        return cls(hyperparameters, encoding, weights, start, settings["trust"])
+        hyper = Hyperparameters(**settings["hyperparameters"])
+        weights = part_of(arrays, "weights")
+        return cls(hyper, encoding, weights, start, settings["trust"])
 
     @property
     def _exact(self) -> Logit | None:
@@ -212,9 +203,7 @@ class PolicyModel(ChoiceModel):
         return None if self.trust else self.start
 
     def _generator(self) -> Generator:
-        generator = Generator(
-            self.encoding, self.hyperparameters.hidden, self.start is not None, self.trust
-        )
+        generator = Generator(self.encoding, self.hyper.hidden, self.start is not None, self.trust)
         return filled(generator, part_of(self.weights, "generator"))
 
     @contextmanager

@@ -60,25 +60,25 @@ class Trainer:
         kind: type[Cloning],
         mdp: Mdp,
         routes: Routes,
-        hyperparameters: Hyperparameters,
+        hyper: Hyperparameters,
         training: Training,
     ) -> None:
-        self.hyperparameters, self._seed = hyperparameters, training.settings.seed
+        self.hyper, self._seed = hyper, training.settings.seed
         rng = np.random.default_rng(self._seed)
         kept, self._held_out = map(routes.take, split_routes(len(routes), rng))
         self.start = guide = None
-        if exact := kind.guide(hyperparameters):
+        if exact := kind.guide(hyper):
             plain = replace(training, preset=None, tuning={})
-            if hyperparameters.start == EXACT:
+            if hyper.start == EXACT:
                 self.start = fit_once(exact, mdp, routes, plain)
                 plain = replace(plain, tuning={"classes": len(self.start.share)})
             # The start has seen the validation routes, so it has a stand-in during training.
             guide, _ = fit_once(exact, mdp, kept, plain).suited_to(mdp)
-        self.lesson = kind(Terrain(mdp, routes.hour, guide), kept, hyperparameters, rng)
+        self.lesson = kind(Terrain(mdp, routes.hour, guide), kept, hyper, rng)
         self._validation = follow(self.lesson.terrain, self._held_out)
         self._average, self.best = (copy.deepcopy(self.lesson.kept()) for _ in range(2))
         self.curve: list[dict[str, Any]] = [{"iteration": 0, "validation_lp": self._lp(self.best)}]
-        self._path = checkpoint_path(mdp, routes, training, kind.__name__, hyperparameters)
+        self._path = checkpoint_path(mdp, routes, training, kind.__name__, hyper)
         if self._path and (progress := load_checkpoint(self._path, self._parts())):
             self.curve, self.lesson.memory = progress["curve"], progress["memory"]
 
@@ -97,18 +97,18 @@ class Trainer:
 
     def reason_to_stop(self) -> str | None:
         """Words that fit "It stopped because ...", or None."""
-        done, hyperparameters = len(self.curve) - 1, self.hyperparameters
-        if hyperparameters.stopping == PAPER and (reason := paper_rule(self.curve[1:])):
+        done, hyper = len(self.curve) - 1, self.hyper
+        if hyper.stopping == PAPER and (reason := paper_rule(self.curve[1:])):
             return reason
-        patience = max(PATIENCE * hyperparameters.iterations, CHECK_EVERY)
-        if hyperparameters.stopping == VALIDATION and done - self.best_iteration > patience:
+        patience = max(PATIENCE * hyper.iterations, CHECK_EVERY)
+        if hyper.stopping == VALIDATION and done - self.best_iteration > patience:
             return "validation LP no longer improved"
-        return "that is its limit" if done >= hyperparameters.iterations else None
+        return "that is its limit" if done >= hyper.iterations else None
 
     @property
     def best_iteration(self) -> int:
         """The one whose weights are kept."""
-        if self.hyperparameters.stopping != VALIDATION:
+        if self.hyper.stopping != VALIDATION:
             return len(self.curve) - 1
         checked = [row for row in self.curve[1:] if "validation_lp" in row] or self.curve[:1]
         return min(checked, key=lambda row: row["validation_lp"])["iteration"]
@@ -116,7 +116,7 @@ class Trainer:
     def verdict(self) -> tuple[float, float]:
         """The share of the best network's correction that the validation routes bear out, by more
         than a standard error, and their LP with that share."""
-        if self.start is None or self.hyperparameters.stopping != VALIDATION:
+        if self.start is None or self.hyper.stopping != VALIDATION:
             return 1.0, self._lp(self.best)
         steps = self._validation.steps
         correction = self._log_chances(self.best) - steps.guided
@@ -131,16 +131,16 @@ class Trainer:
         return 0.0, -float(start.mean())
 
     def _iterate(self) -> None:
-        number, hyperparameters, lesson = len(self.curve), self.hyperparameters, self.lesson
+        number, hyper, lesson = len(self.curve), self.hyper, self.lesson
         rng = np.random.default_rng([self._seed, number])
-        if hyperparameters.stopping == VALIDATION:
-            left = 1 - (number - 1) / hyperparameters.iterations
-            lesson.optimiser.param_groups[0]["lr"] = hyperparameters.learning_rate * left
+        if hyper.stopping == VALIDATION:
+            left = 1 - (number - 1) / hyper.iterations
+            lesson.optimiser.param_groups[0]["lr"] = hyper.learning_rate * left
         row = {"iteration": number, **lesson.teach(rng)}
-        if hyperparameters.stopping in (PAPER, NEVER) and isinstance(lesson, Adversarial):
+        if hyper.stopping in (PAPER, NEVER) and isinstance(lesson, Adversarial):
             row["discriminator_accuracy"] = lesson.accuracy(self._held_out, rng)
-        self._blend(AVERAGING if hyperparameters.stopping == VALIDATION and number > 1 else 1.0)
-        if number % CHECK_EVERY == 0 or number == hyperparameters.iterations:
+        self._blend(AVERAGING if hyper.stopping == VALIDATION and number > 1 else 1.0)
+        if number % CHECK_EVERY == 0 or number == hyper.iterations:
             row["validation_lp"] = self._lp(self._average)
         self.curve.append(row)
         if self.best_iteration == number:

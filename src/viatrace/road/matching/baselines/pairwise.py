@@ -107,11 +107,9 @@ def _extend(problem: _PairInput, rules: Rules, cells: Records, last: int, anchor
                 if not stays and cells[source].score + gain > cells[to].score:
                     gain *= _speed_likeness(problem, a.link, b.link)
             if cells[source].score + gain > cells[to].score:
-                cells[to].score, cells[to].before, connected = (
-                    cells[source].score + gain,
-                    source,
-                    True,
-                )
+                cells[to].score = cells[source].score + gain
+                cells[to].before = source
+                connected = True
     return connected
 
 
@@ -160,12 +158,10 @@ def _connect(
                 return -1
             for place in range(count):
                 leg, link = paths.legs[legs + place], problem.path[place]
-                leg.trip, leg.link, leg.begins, leg.to_m = (
-                    trip,
-                    link,
-                    before < 0,
-                    problem.length_m[link],
-                )
+                leg.trip = trip
+                leg.link = link
+                leg.begins = before < 0
+                leg.to_m = problem.length_m[link]
             legs += count
             paths.leg[anchor], paths.offset_m[anchor] = legs - 1, to.offset_m
     return legs

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from viatrace.io.results.findings import note
+from viatrace.io.results import note
 from viatrace.parallel import map_partitions
 from viatrace.road.matching.calibration.fleet import MOST_FIXES, MOST_TRIPS, learn_roads
 from viatrace.road.matching.calibration.mending import broken_trips, mend

@@ -51,11 +51,9 @@ def worth_learning(survey: Survey) -> bool:
 
 def learn_roads(roads: Roads, fleet: list[Traces], noise: Noise, settings: Settings) -> Roads:
     """The roads with the fleet's speeds, and its use of links and turns, in their costs."""
-    link_effect, turn_effect, calibrated = (
-        np.zeros(len(roads.links)),
-        np.zeros(len(roads.turns)),
-        roads,
-    )
+    link_effect = np.zeros(len(roads.links))
+    turn_effect = np.zeros(len(roads.turns))
+    calibrated = roads
     for turn in track(range(ROUNDS), "Learning from the fleet"):
         if turn % REMATCH_EVERY == 0:
             seen, matched = _match_all(calibrated, fleet, noise, settings)

@@ -13,12 +13,7 @@ HOPELESS = 7.0
 
 @hot
 def read_path(
-    links: Records,
-    lattice: Lattice,
-    best: int,
-    trip: int,
-    paths: Paths,
-    first: int,
+    links: Records, lattice: Lattice, best: int, trip: int, paths: Paths, first: int
 ) -> int:
     """Write the legs of the path that ends at hypothesis `best`, and return where they end."""
     end = first + _count_legs(lattice, best)

@@ -69,10 +69,8 @@ def squared_m2(candidate: Record) -> float:
 def _scan_cells(grid: Grid, anchor: Record, slot: Ints, items: Records, first: int) -> int:
     """`slot` remembers where each link's candidate is, so that a nearer segment replaces it."""
     end, around_m = first, anchor.reach_m + SEGMENT_M / 2
-    west, south = (
-        math.floor((anchor.x - around_m) / CELL_M),
-        math.floor((anchor.y - around_m) / CELL_M),
-    )
+    west = math.floor((anchor.x - around_m) / CELL_M)
+    south = math.floor((anchor.y - around_m) / CELL_M)
     columns = min(grid.columns, math.floor((anchor.x + around_m) / CELL_M) - west + 1)
     rows = min(grid.rows, math.floor((anchor.y + around_m) / CELL_M) - south + 1)
     west %= grid.columns
@@ -99,12 +97,10 @@ def _scan_cells(grid: Grid, anchor: Record, slot: Ints, items: Records, first: i
                     continue
                 new = items[at]
                 new.link, new.offset_m, new.cost = segment.link, segment.along_m + on_m, 0.0
-                new.ux, new.uy, new.left_m, new.ahead_m = (
-                    segment.ux,
-                    segment.uy,
-                    left_m,
-                    along_m - on_m,
-                )
+                new.ux = segment.ux
+                new.uy = segment.uy
+                new.left_m = left_m
+                new.ahead_m = along_m - on_m
     return end
 
 

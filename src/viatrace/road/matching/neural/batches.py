@@ -63,8 +63,5 @@ def make_batch(
         evidence.move_features.take(move, 0),
     )
     tensors = (torch.from_numpy(array).to(device) for array in arrays)
-    return (
-        WindowBatch(*(t.float() if t.is_floating_point() else t for t in tensors)),
-        entry,
-        fix[owner],
-    )
+    batch = WindowBatch(*(t.float() if t.is_floating_point() else t for t in tensors))
+    return batch, entry, fix[owner]

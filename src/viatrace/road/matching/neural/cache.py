@@ -7,8 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from viatrace.errors import InputError, option
-from viatrace.io.results import TrainedMatcher
-from viatrace.io.results.findings import Private, note
+from viatrace.io.results import Private, TrainedMatcher, note
 from viatrace.io.results.folders import SUMMARY, WORKDIR
 from viatrace.road.matching.neural.design import MODELS, REVISION, Design, Plan, Schedule
 from viatrace.road.matching.neural.folder import caveats, fingerprint, open_matcher

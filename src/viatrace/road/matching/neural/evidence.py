@@ -46,10 +46,8 @@ class Examples(NamedTuple):
 def join(parts: Sequence[Evidence]) -> Evidence:
     """The stretches of several parts, one part after another."""
     return Evidence._make(
-        (
-            starts_of(np.concatenate([np.diff(start) for start in arrays]))
-            if name.endswith("_start")
-            else np.concatenate(arrays)
-            for name, *arrays in zip(Evidence._fields, *parts, strict=True)
-        )
+        starts_of(np.concatenate([np.diff(start) for start in arrays]))
+        if name.endswith("_start")
+        else np.concatenate(arrays)
+        for name, *arrays in zip(Evidence._fields, *parts, strict=True)
     )

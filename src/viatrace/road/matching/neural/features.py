@@ -31,10 +31,7 @@ SMOOTHINGS = (-1, 1), (-3, 3), (-3, -1), (1, 3), (-1, -1), (1, 1)
 
 def describe_links(roads: Roads) -> LinkGraph:
     """The paper's eight features of each link. Its speed stands for its class."""
-    shapes, graph, count = roads.shapes, roads.graph, len(roads.links)
-    tail, head = (
-        shapes.x[at] + 1j * shapes.y[at] for at in (shapes.start[:-1], shapes.start[1:] - 1)
-    )
+    graph, count, (tail, head) = roads.graph, len(roads.links), roads.shapes.ends()
     bearing = np.angle(head - tail)
     features = np.stack(
         [

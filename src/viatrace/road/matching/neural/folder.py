@@ -4,8 +4,7 @@ import hashlib
 from collections.abc import Iterator
 
 from viatrace.errors import InputError, option
-from viatrace.io.results import TrainedMatcher
-from viatrace.io.results.findings import Finding, caveat
+from viatrace.io.results import Finding, TrainedMatcher, caveat
 from viatrace.road.matching.calibration.survey import Survey
 from viatrace.road.matching.hmm.roads import prepare
 from viatrace.road.matching.neural.bilstm import BiLstm

@@ -11,9 +11,7 @@ import numpy as np
 import polars as pl
 
 from viatrace.arrays import Ints
-from viatrace.io.results import TrainedMatcher
-from viatrace.io.results.findings import Finding, headline, note
-from viatrace.io.results.summary import Account
+from viatrace.io.results import Account, Finding, TrainedMatcher, headline, note
 from viatrace.io.scratch import Scratch
 from viatrace.io.tables import Source, files_on_disk
 from viatrace.road.matching.calibration.survey import Survey

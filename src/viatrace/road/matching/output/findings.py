@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from viatrace.io.results.findings import Finding, caveat, headline, note
+from viatrace.io.results import Finding, caveat, headline, note
 from viatrace.road.matching.calibration.survey import Survey
 
 SUSPECT_DUPLICATES = 0.3
