@@ -31,19 +31,8 @@ from viatrace.report.draw.palette import (
     solid,
 )
 from viatrace.report.privacy import TRIM_M, is_shared
-from viatrace.report.road import words
-from viatrace.report.road.plane import (
-    VERTICES_PER_LINK,
-    Plane,
-    Shapes,
-    around,
-    credit,
-    drawable,
-    extent,
-    map_panel,
-    paths_of,
-    roads,
-)
+from viatrace.report.road import plane, words
+from viatrace.report.road.plane import Plane, Shapes, credit, drawable, extent, map_panel
 from viatrace.report.source import ResultSource, find, load, read, some, stream
 
 # What a laptop redraws smoothly, and a page of 15 MB holds for each of 24 hours.
@@ -91,7 +80,7 @@ def _draw(
     """Keep the links of greatest weight, and none of no weight."""
     kept = ((weight > 0) & (weight.rank("ordinal", descending=True) <= most)).fill_null(False)
     links = some(links.filter(kept), "link with enough trips to draw")
-    paths = paths_of(shapes[kept.to_numpy()], most * VERTICES_PER_LINK, ASIDE_M)
+    paths = plane.paths_of(shapes[kept.to_numpy()], most * plane.VERTICES_PER_LINK, ASIDE_M)
     weights = np.repeat(weight.filter(kept).to_numpy(), np.diff(paths.start))
     return _Drawn(links, paths, extent(paths.x, paths.y, weights), identify)
 
@@ -104,8 +93,8 @@ def network_map(source: ResultSource, *, identify: bool = False) -> Figure:
         identify: Show ids, dates, whole traces and what few vehicles did.
     """
     result = find(source, Match, Prediction)
-    links = drawable(_link_values(result))
-    shapes = Plane.at(links["geometry"]).shapes(links["geometry"])
+    city = plane.city_map(result)
+    links, shapes = city.links, city.shapes
     weight = _weight(links)
     caption = "Hover over a link for its figures. Zoom in to tell the two directions apart."
     if not identify:
@@ -119,8 +108,8 @@ def network_map(source: ResultSource, *, identify: bool = False) -> Figure:
     if (weight > 0).sum() > MAP_LINKS:
         caption += f" The {MAP_LINKS:,} busiest links are coloured."
     drawn = _draw(links, shapes, weight, MAP_LINKS, identify)
-    nearby = shapely.STRtree(shapes).query(around(drawn.axes, 0.75))
-    grey = roads(shapes[np.sort(nearby)], solid(PALE), 0.7, GREY_LINKS)
+    nearby = city.tree.query(plane.around(drawn.axes, 0.75))
+    grey = plane.roads(shapes[np.sort(nearby)], solid(PALE), 0.7, GREY_LINKS)
     views = [
         View(
             [map_panel(drawn.axes, [grey, *layer.marks], 600)],
@@ -136,16 +125,6 @@ def network_map(source: ResultSource, *, identify: bool = False) -> Figure:
         else "Where the fleet drives, and how fast"
     )
     return Figure(title, caption + credit(links), views, ["Show", "Hour"])
-
-
-def _link_values(result: Result) -> pl.DataFrame:
-    if "links" not in result.tables:
-        return read(result, "flows")
-    links = result.scan("links").select(pl.col("^(link_id|name|road_class|trips|geometry)$"))
-    if "flows" in result.tables:
-        flows = result.scan("flows").select("link_id", "observed", "flow")
-        links = links.join(flows, on="link_id", how="left", maintain_order="left")
-    return links.collect()
 
 
 def _weight(links: pl.DataFrame) -> pl.Series:

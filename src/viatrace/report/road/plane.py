@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self, TypeAlias
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import polars as pl
@@ -10,9 +11,10 @@ import shapely
 from numpy.typing import NDArray
 
 from viatrace.arrays import Floats, run_of, starts_of
+from viatrace.io.results import Result
 from viatrace.report.draw import Axis, Mark, Panel, Polylines
 from viatrace.report.draw.palette import Scale
-from viatrace.report.source import require, some
+from viatrace.report.source import read, require, some
 
 Shapes: TypeAlias = NDArray[Any]
 
@@ -56,6 +58,36 @@ def drawable(links: pl.DataFrame) -> pl.DataFrame:
     """The links that have a geometry."""
     require("geometry" in links, "geometry")
     return some(links.drop_nulls("geometry"), "geometry")
+
+
+class CityMap:
+    """A result's links on their plane, and a search for those near a shape."""
+
+    def __init__(self, links: pl.DataFrame) -> None:
+        self.links = drawable(links)
+        self.plane = Plane.at(self.links["geometry"])
+        self.shapes = self.plane.shapes(self.links["geometry"])
+        self.tree = shapely.STRtree(self.shapes)
+
+
+_MAPS: WeakKeyDictionary[Result, CityMap] = WeakKeyDictionary()
+
+
+def city_map(result: Result) -> CityMap:
+    """Made once, as several figures of a page draw it."""
+    if result not in _MAPS:
+        _MAPS[result] = CityMap(_link_values(result))
+    return _MAPS[result]
+
+
+def _link_values(result: Result) -> pl.DataFrame:
+    if "links" not in result.tables:
+        return read(result, "flows")
+    links = result.scan("links").select(pl.col("^(link_id|name|road_class|trips|geometry)$"))
+    if "flows" in result.tables:
+        flows = result.scan("flows").select("link_id", "observed", "flow")
+        links = links.join(flows, on="link_id", how="left", maintain_order="left")
+    return links.collect()
 
 
 def credit(links: pl.DataFrame) -> str:

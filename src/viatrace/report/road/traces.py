@@ -14,25 +14,14 @@ from viatrace.report.account import MEANINGS
 from viatrace.report.draw import DataTable, Figure, Mark, View
 from viatrace.report.draw.palette import BLUE, LIGHT, NAVY, ORANGE, ORANGES, SKY, Scale, solid
 from viatrace.report.privacy import TRIM_M, is_shared
-from viatrace.report.road.plane import (
-    METRES_PER_DEGREE,
-    Plane,
-    Shapes,
-    around,
-    credit,
-    drawable,
-    extent,
-    map_panel,
-    outline,
-    roads,
-)
+from viatrace.report.road import plane
+from viatrace.report.road.plane import CityMap, Shapes, city_map, extent, map_panel
 from viatrace.report.source import ResultSource, find, require, some, stream
 
 DOUBTFUL, BROKEN, TYPICAL = 25, 10, 5  # trips of each sort in the inspector
 MOST_FIXES, ROUTE_VERTICES = 2_000, 4_000  # drawn of one trip
 NEARBY_M, NEARBY_LINKS = 250.0, 2_500  # the roads drawn around it
-# A circle is drawn as a polygon inside it, and places are rounded to the metre.
-TRIM_RADIUS_M = TRIM_M + 3
+TRIM_RADIUS_M = TRIM_M + 3  # places are rounded to the metre, and a step may cut a corner
 STEP_M = 20.0  # a route is cut to this length, and each step shown or hidden whole
 
 OFF_MAP = {"off_network": "No road fits", "wrong_way": "Against a one-way street"}
@@ -40,26 +29,17 @@ PLACES, PLACE_M = 15, 150.0  # how many are shown, and the size of one
 MOST_OFF_MAP = 300_000  # fixes; beyond that, trips are sampled
 
 
-class _Map:
-    """A match's links, and a search for those near a shape."""
+def _roads_near(city: CityMap, shapes: Shapes, metres: float, width: float) -> Mark:
+    near = np.unique(city.tree.query(shapes, "dwithin", metres)[1])
+    return plane.roads(city.shapes[near], solid(LIGHT, "Road on the map"), width, NEARBY_LINKS)
 
-    def __init__(self, result: Result) -> None:
-        wanted = pl.col("^(link_id|name|geometry)$")
-        self.links = drawable(result.scan("links").select(wanted).collect())
-        self.plane = Plane.at(self.links["geometry"])
-        self.shapes = self.plane.shapes(self.links["geometry"])
-        self.tree = shapely.STRtree(self.shapes)
 
-    def roads_near(self, shapes: Shapes, metres: float, width: float) -> Mark:
-        near = np.unique(self.tree.query(shapes, "dwithin", metres)[1])
-        return roads(self.shapes[near], solid(LIGHT, "Road on the map"), width, NEARBY_LINKS)
-
-    def street_near(self, place: shapely.Point) -> str | None:
-        if "name" not in self.links:
-            return None
-        near = np.sort(self.tree.query(place, "dwithin", 2 * PLACE_M))
-        near = near[np.argsort(shapely.distance(place, self.shapes[near]), kind="stable")]
-        return next(iter(self.links["name"].gather(near).drop_nulls()), None)
+def _street_near(city: CityMap, place: shapely.Point) -> str | None:
+    if "name" not in city.links:
+        return None
+    near = np.sort(city.tree.query(place, "dwithin", 2 * PLACE_M))
+    near = near[np.argsort(shapely.distance(place, city.shapes[near]), kind="stable")]
+    return next(iter(city.links["name"].gather(near).drop_nulls()), None)
 
 
 def trip_inspector(source: ResultSource, *, identify: bool = False) -> Figure:
@@ -76,24 +56,28 @@ def trip_inspector(source: ResultSource, *, identify: bool = False) -> Figure:
         result.scan("routes").filter(wanted).select("trip_id", "piece", "links", "geometry")
     )
     fixes = stream(_readable(result).filter(wanted))
-    city = _Map(result)
+    city = city_map(result)
     fixes = city.plane.locate(fixes).sort("time", "lon", "lat")
+    fixes = fixes.with_columns(
+        end=_is_an_end().over("trip_id").fill_null(False),
+        seconds=(pl.col("time") - pl.min("time")).dt.total_microseconds() / 1e6,
+        Time=pl.col("time").dt.to_string("%H:%M:%S"),
+        Outcome=pl.col("status").replace(MEANINGS),
+    )
     links = city.links.select("link_id", metres=shapely.length(city.shapes))
     links = links.with_columns(shared=identify or is_shared(result, links))
+    driven = routes.sort("piece").select("trip_id", link_id="links").explode("link_id")
+    driven = driven.join(links, "link_id", maintain_order="left")
+    routes = routes.sort("piece").drop_nulls("geometry")
+    parts = [frame.partition_by("trip_id", as_dict=True) for frame in (routes, driven, fixes)]
     views: list[View] = []
     for trip in trips.iter_rows(named=True):
-        own = pl.col("trip_id") == trip["trip_id"]
-        route = routes.filter(own).sort("piece").drop_nulls("geometry")
-        driven = route.select(link_id=pl.col("links").explode(empty_as_null=False))
-        driven = driven.join(links, "link_id", maintain_order="left")
-        pieces = city.plane.shapes(route["geometry"])
-        if marks := _trip_marks(pieces, driven, fixes.filter(own), identify):
-            drawn = (
-                pl.concat(mark.rows.select("x", "y") for mark in marks[:2]).drop_nans().to_numpy()
-            )
+        own = [part[key] for part in parts if (key := (trip["trip_id"],)) in part]
+        if len(own) == 3 and (marks := _trip_marks(city, *own, identify=identify)):
+            route, matched, strays = (mark.rows["x", "y"].to_numpy() for mark in marks[:3])
+            drawn = np.vstack([route[~np.isnan(route[:, 0])], matched])
             cells = np.unique((drawn / NEARBY_M).round(), axis=0) * NEARBY_M
-            grey = city.roads_near(shapely.points(cells), 1.5 * NEARBY_M, 0.8)
-            strays = marks[2].rows.select("x", "y").to_numpy()
+            grey = _roads_near(city, shapely.points(cells), 1.5 * NEARBY_M, 0.8)
             axes = extent(*np.vstack([drawn, _not_far(strays, drawn)]).T)
             panel = map_panel(axes, [grey, *marks], 520)
             views.append(View([panel], [_trip_words(len(views) + 1, trip, identify)]))
@@ -108,7 +92,7 @@ def trip_inspector(source: ResultSource, *, identify: bool = False) -> Figure:
         "Trip inspector",
         "The hardest trips come first, so this is the matching at its worst; the last few are "
         "typical. Confidence is the matcher's own estimate of how much of the route is "
-        f"right.{trimmed}{credit(city.links)}",
+        f"right.{trimmed}{plane.credit(city.links)}",
         views,
         ["Trip"],
     )
@@ -170,57 +154,53 @@ def _trip_words(number: int, trip: dict[str, Any], identify: bool) -> str:
 
 
 def _trip_marks(
-    pieces: Shapes, driven: pl.DataFrame, fixes: pl.DataFrame, identify: bool
+    city: CityMap, route: pl.DataFrame, driven: pl.DataFrame, fixes: pl.DataFrame, *, identify: bool
 ) -> list[Mark]:
     """The route, the matched fixes, the other fixes, then the start and any breaks."""
-    if not driven["shared"].any() or not len(fixes):
+    if not len(shared := np.flatnonzero(driven["shared"])):
         return []
-    xy, piece = shapely.get_coordinates(shapely.segmentize(pieces, STEP_M), return_index=True)
+    pieces = shapely.segmentize(city.plane.shapes(route["geometry"]), STEP_M)
+    xy, piece = shapely.get_coordinates(pieces, return_index=True)
     joined, shown = np.diff(piece) == 0, np.ones(len(xy), bool)
+    at, seconds = fixes["x", "y"].to_numpy(), fixes["seconds"].to_numpy()
+    seen = np.ones(len(fixes), bool)
     if not identify:
-        ends = np.vstack([xy[[0, -1]], fixes.filter(_is_an_end()).select("x", "y").to_numpy()])
-        hidden = shapely.buffer(shapely.multipoints(ends), TRIM_RADIUS_M)
+        ends = np.vstack([xy[[0, -1]], at[fixes["end"].to_numpy()]])
         along_m = np.append(0, np.cumsum(np.hypot(*np.diff(xy, axis=0).T) * joined))
-        head_m, tail_m = (
-            way["metres"].head(way["shared"].arg_true()[0]).sum() for way in (driven, driven[::-1])
-        )
-        shown = (along_m >= head_m) & (along_m <= along_m[-1] - tail_m)
-        shown &= ~shapely.intersects_xy(hidden, xy)
-        on_shared = pl.col("link_id").is_in(driven.filter("shared")["link_id"].implode())
-        times = pl.col("time").filter(on_shared)
-        fixes = fixes.filter(
-            pl.col("time").is_between(times.min(), times.max()),
-            ~shapely.intersects_xy(hidden, fixes.select("x", "y").to_numpy()),
-        )
+        metres = driven["metres"].to_numpy()
+        head_m, tail_m = metres[: shared[0]].sum(), metres[shared[-1] + 1 :].sum()
+        shown = (along_m >= head_m) & (along_m <= along_m[-1] - tail_m) & _clear_of(ends, xy)
+        on_shared = seconds[fixes["link_id"].is_in(driven["link_id"][shared].implode()).arg_true()]
+        seen = (seconds >= on_shared.min(initial=np.inf)) & (seconds <= on_shared.max(initial=0))
+        seen &= _clear_of(ends, at)
     breaks = np.flatnonzero(~joined)[:, None] + (0, 1)
-    breaks = xy[breaks[shown[breaks]]]
-    pieces = _lines(xy, joined & shown[:-1] & shown[1:])
-    if not len(pieces) or not len(fixes):
+    gaps = pl.DataFrame(xy[breaks[shown[breaks]]].round(), ["x", "y"], orient="row")
+    pieces, kept = _lines(xy, joined & shown[:-1] & shown[1:]), np.flatnonzero(seen)
+    if not len(pieces) or not len(kept):
         return []
-    fixes = fixes.gather_every(math.ceil(len(fixes) / MOST_FIXES))
-    when = (pl.col("time") - pl.col("time").min()).dt.total_seconds().alias("Seconds in")
-    outcome = pl.col("status").replace(MEANINGS).alias("Outcome")
-    rows = fixes.select(
-        pl.col("x", "y").round(),
-        pl.col("time").dt.to_string("%H:%M:%S").alias("Time") if identify else when,
-        outcome,
-    )
-    matched = fixes["status"] == "matched"
-    gaps = pl.DataFrame(breaks.round(), ["x", "y"], orient="row")
+    kept = kept[:: math.ceil(len(kept) / MOST_FIXES)]
+    fixes, (x, y) = fixes[kept], at[kept].round().T
+    since_s = (seconds[kept] - seconds[kept[0]]).round()
+    when = {"Time": fixes["Time"]} if identify else {"Seconds in": since_s}
+    rows = pl.DataFrame({"x": x, "y": y, **when, "Outcome": fixes["Outcome"]})
+    matched = (fixes["status"] == "matched").to_numpy()
     return [
-        outline(pieces, solid(SKY, "Matched route"), 5, ROUTE_VERTICES),
-        Mark("dots", rows.filter(matched), solid(NAVY, "Matched fix"), 5),
-        Mark("dots", rows.filter(~matched), solid(ORANGE, "Fix left out"), 7),
-        Mark("rings", rows.head(1).select("x", "y"), solid(BLUE, "First fix shown"), 15),
+        plane.outline(pieces, solid(SKY, "Matched route"), 5, ROUTE_VERTICES),
+        Mark("dots", rows[np.flatnonzero(matched)], solid(NAVY, "Matched fix"), 5),
+        Mark("dots", rows[np.flatnonzero(~matched)], solid(ORANGE, "Fix left out"), 7),
+        Mark("rings", rows[:1, :2], solid(BLUE, "First fix shown"), 15),
         Mark("crosses", gaps, solid(ORANGES[4], "Break in the route"), 14),
     ]
 
 
+def _clear_of(ends: Floats, places: Floats) -> Flags:
+    return np.all([np.hypot(*(places - end).T) > TRIM_RADIUS_M for end in ends], axis=0)
+
+
 def _lines(xy: Floats, drawn: Flags) -> Shapes:
     """The drawn steps between vertices, as lines. A step that laps repeat is in them once."""
-    steps = pl.DataFrame(np.hstack([xy[:-1], xy[1:]])[drawn].round(1), orient="row")
-    first = steps.select(pl.struct(pl.all()).is_first_distinct()).to_series().to_numpy()
-    step = np.flatnonzero(drawn)[first]
+    steps = np.hstack([xy[:-1], xy[1:]])[drawn].round(1)
+    step = np.flatnonzero(drawn)[np.sort(np.unique(steps, axis=0, return_index=True)[1])]
     line = np.cumsum(np.diff(step, prepend=-2) > 1) - 1
     ends = xy[step[:, None] + (0, 1)].reshape(-1, 2)
     return shapely.linestrings(ends, indices=line.repeat(2)) if len(step) else np.empty(0)
@@ -255,13 +235,13 @@ def off_map_places(source: ResultSource, *, identify: bool = False) -> Figure:
     else:  # the trips that have no route count as one vehicle
         owners = stream(_vehicles(result.scan("routes")))
         fixes = _away_from_ends(fixes, points).join(owners, "trip_id", "left")
-    city = _Map(result)
+    city = city_map(result)
     fixes = city.plane.locate(fixes.sort("lon", "lat", "trip_id", "status"))
     views, rows = [], []
     scale = Scale("Fixes", [ORANGE, BLUE], list(OFF_MAP.values()))
     for number, here in enumerate(_places(fixes), 1):
         x, y, lon, lat = here.select(pl.col("x", "y", "lon", "lat").median()).row(0)
-        street = city.street_near(shapely.Point(x, y))
+        street = _street_near(city, shapely.Point(x, y))
         problem = OFF_MAP[here["status"].mode().sort()[0]]
         rows.append((number, street, problem, here["trip_id"].n_unique(), len(here), lat, lon))
         shade = pl.col("status").replace_strict({name: k for k, name in enumerate(OFF_MAP)})
@@ -269,7 +249,7 @@ def off_map_places(source: ResultSource, *, identify: bool = False) -> Figure:
             pl.col("x", "y").round(), shade=shade
         )
         axes = extent(np.array([x]), np.array([y]))
-        grey = city.roads_near(np.array([around(axes, 1)]), 1, 2)
+        grey = _roads_near(city, np.array([plane.around(axes, 1)]), 1, 2)
         panel = map_panel(axes, [grey, Mark("dots", dots, scale, 7, 0.8)], 360)
         views.append(View([panel], [f"{number}: near {street}" if street else str(number)]))
     require(views, f"place where {FEW} vehicles leave the map")
@@ -279,7 +259,7 @@ def off_map_places(source: ResultSource, *, identify: bool = False) -> Figure:
     return Figure(
         "Where traces often leave the map",
         "The map may lack a road or a car park here, or have a one-way street the wrong way round. "
-        f"Mending it will mend these trips.{sampled}{credit(city.links)}",
+        f"Mending it will mend these trips.{sampled}{plane.credit(city.links)}",
         views,
         ["Place"],
         DataTable(frame, {"Latitude": ".4f", "Longitude": ".4f"}, "Trips"),
@@ -298,7 +278,7 @@ def _away_from_ends(fixes: pl.DataFrame, points: pl.LazyFrame) -> pl.DataFrame:
     def far_from(end: str) -> pl.Expr:
         east = (pl.col("lon") - pl.col(f"{end}_lon")) * pl.col("lat").radians().cos()
         north = pl.col("lat") - pl.col(f"{end}_lat")
-        return (east**2 + north**2).sqrt() * METRES_PER_DEGREE > TRIM_RADIUS_M
+        return (east**2 + north**2).sqrt() * plane.METRES_PER_DEGREE > TRIM_RADIUS_M
 
     return fixes.join(stream(ends), on="trip_id").filter(far_from("first"), far_from("last"))
 
