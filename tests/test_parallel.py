@@ -1,10 +1,14 @@
 """Partitions on threads, and on a real Dask scheduler with two worker processes on loopback."""
 
+import gc
 import os
 import signal
 import socket
 import time
+import weakref
+from contextlib import suppress
 
+import numpy as np
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
@@ -145,3 +149,21 @@ def test_a_message_from_a_thread_or_a_worker_names_options_as_its_caller_would(c
         with using_flags():
             assert list(map_partitions(name_of_option, 0, ["crs"] * 2, settings)) == ["--crs"] * 2
         assert list(map_partitions(name_of_option, 0, ["crs"] * 2, settings)) == ["`crs`"] * 2
+
+
+def test_a_failed_task_frees_its_arrays_without_the_collector():
+    held = []
+
+    def fail(shared, partition):
+        array = np.zeros(1)
+        held.append(weakref.ref(array))
+        raise ArithmeticError
+
+    gc.disable()
+    try:
+        with suppress(ArithmeticError):
+            list(map_partitions(fail, None, [1, 2], Settings(workers=2)))
+        assert held
+        assert [ref() for ref in held] == [None] * len(held)
+    finally:
+        gc.enable()

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sized
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache, partial
 from typing import Any, TypeVar
 
@@ -53,7 +53,8 @@ def _on_threads(
     pool = ThreadPoolExecutor(threads)
     try:
         futures = (pool.submit(function, shared, partition) for partition in partitions)
-        yield from (future.result() for future in _in_order(futures, threads))
+        # A frame that named a failed future would keep the task's arrays alive in a cycle.
+        yield from map(Future.result, _in_order(futures, threads))
     finally:
         pool.shutdown(cancel_futures=True)
 

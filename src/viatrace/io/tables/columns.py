@@ -26,6 +26,7 @@ MAX_NAME_LENGTH = 100
 _UNIT = re.compile(r"\s*[(\[].*[)\]]\s*$")
 
 
+@lru_cache(maxsize=4096)
 def plain(name: str) -> str:
     """A name without case, spacing or punctuation."""
     return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name).casefold())
