@@ -81,6 +81,7 @@ RESAVED = {
     ),
     "spaces after quotes": re.sub(r"[^,\n]+", r'"\g<0>" ', CLEAN),
     "spaces round quotes": re.sub(r"[^,\n]+", r' "\g<0>"  ', CLEAN),
+    "indented quotes": re.sub(r"(?m)^[^,\n]+", r'  "\g<0>"', CLEAN),
     "tabs": CLEAN.replace(",", "\t"),
     "padding": CLEAN.replace(",", " , "),
     "byte-order mark": CLEAN.encode("utf-8-sig"),

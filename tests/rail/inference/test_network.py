@@ -140,3 +140,10 @@ def test_beijing(shared):
     assert (by_noon["status"] == "assigned").mean() >= 0.95
     assert result.summary["figures"]["sample"]
     assert result.summary["estimated"]["tap_steps_s"] == (60, 0)
+
+
+def test_a_station_whose_journeys_fit_no_train_is_named(morning):
+    too_quick = pl.when(destination="Museum").then(pl.col("tap_in") + timedelta(seconds=20))
+    taps = morning.taps.with_columns(tap_out=pl.coalesce(too_quick, "tap_out"))
+    found = {f.code: f for f in rail.infer(taps, morning.trains, method="ltrm").findings}
+    assert found["suspect_stations"].figures["stations"].startswith("Museum")

@@ -238,6 +238,9 @@ def test_zone_demand_is_spread_over_each_zone(fitted, town):
     assert max(crossing) < 60
     assert result.routes["origin_zone"].to_list() == ["007", "7"]
     assert result.routes["expected_length_m"][0] > result.routes["expected_length_m"][1] > 200
+    single = predict(fitted(), demand.drop("trips"), zones=zones)
+    assert single.routes["trips"].to_list() == [1, 1]
+    assert "one_trip_a_pair" in [finding.code for finding in single.findings]
     with pytest.raises(InputError, match="`zones`"):
         predict(fitted(), demand)
     with pytest.raises(InputError, match="`zones`: the trips have no origin_zone"):

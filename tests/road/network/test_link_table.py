@@ -333,3 +333,11 @@ def test_cross_streets_are_not_taken_for_nodes():
 def test_degrees_are_not_read_as_metres():
     with pytest.raises(InputError, match="look like degrees"):
         read_network(link_table(CHAIN), network_crs="EPSG:32632")
+
+
+def test_a_network_with_no_lengths_or_no_two_way_street_has_a_caveat():
+    ring = pl.DataFrame(
+        {"link_id": range(30), "from_node": range(30), "to_node": [*range(1, 30), 0]}
+    )
+    found = {finding.code: finding.role for finding in read_network(ring).findings}
+    assert found == {"no_lengths": "caveat", "all_one_way": "caveat"}

@@ -81,6 +81,6 @@ def test_too_many_trips_are_refused_from_a_small_sample(monkeypatch):
 
     monkeypatch.setattr(driving, "draw_paths", counted)
     for trips in 10**6, 10**8:
-        with pytest.raises(InputError, match="million fixes, and the limit is 20,000,000"):
+        with pytest.raises(InputError, match="million fixes, and the limit is 20 million"):
             road.simulate(road.demo_city(), trips=trips)
     assert sum(drawn) < 1000

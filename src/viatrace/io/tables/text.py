@@ -69,8 +69,8 @@ class TextPart:
         layouts = [_layout(lines, separator, vocabulary) for separator in SEPARATORS]
         _, self._separator, self._header_line, self.header = max(layouts, key=lambda x: x[0])
         self.hints_decimal_comma = self._separator == ";"
-        padding = "  " if self._separator == " " else f'{self._separator} "'
-        self._padded = any(padding in line for line in lines[self._header_line :])
+        padding = "  " if self._separator == " " else f'(^|[{self._separator}]) +"'
+        self._padded = any(re.search(padding, line) for line in lines[self._header_line :])
 
     def chunks(self, positions: Sequence[int], numeric: Collection[int]) -> Iterator[pl.DataFrame]:
         """See `Part.chunks`."""

@@ -125,8 +125,8 @@ def _move(
     count = np.ceil(whole_s / fleet.every_s).astype(np.int64) + 1
     if (fixes := count.mean() * fleet.trips) > MAX_FIXES:  # the routes may be a sample
         raise InputError(
-            f"That makes about {fixes / 1e6:,.0f} million fixes, and the limit is {MAX_FIXES:,} a "
-            f"run. Lower {option('trips')}, or raise {option('every_s')}."
+            f"That makes about {fixes / 1e6:,.0f} million fixes, and the limit is "
+            f"{MAX_FIXES / 1e6:g} million. Lower {option('trips')}, or raise {option('every_s')}."
         )
     start = starts_of(count)
     trip, elapsed_s = run_of(start), ranges(np.zeros_like(count), count) * float(fleet.every_s)
