@@ -108,7 +108,7 @@ class Adversarial(Cloning, ABC):
         count = min(self.hyper.discriminator_steps, *(side.trip[-1] + 1 for side, _ in sides))
         losses = []
         for number in range(count):
-            real, fake = (self._dealt(*side, number, count) for side in sides)
+            real, fake = (self._partition(*side, number, count) for side in sides)
             # Sums, not means: how many steps a trip takes is part of what the two must agree on.
             errors = softplus(-self.log_odds(real)).sum() + softplus(self.log_odds(fake)).sum()
             loss = 2 * errors / (len(real.taken) + len(fake.taken))
@@ -117,8 +117,8 @@ class Adversarial(Cloning, ABC):
             losses.append(loss.detach())
         return float(torch.stack(losses).mean())
 
-    def _dealt(self, record: Record, log_policy: Floats, hand: int, hands: int) -> Moves:
-        rows = np.flatnonzero(record.trip % hands == hand)
+    def _partition(self, record: Record, log_policy: Floats, part: int, parts: int) -> Moves:
+        rows = np.flatnonzero(record.trip % parts == part)
         return self.moves(record.take(rows), log_policy[rows])
 
     def _steepness(self, real: Moves, fake: Moves, rng: np.random.Generator) -> Tensor:

@@ -34,7 +34,7 @@ class RewardLearning(Adversarial):
         ahead = self.hyper.discount * moves.goes_on * potential.index_select(0, moves.following)
         return batch.guided[taken] + reward + ahead - potential - moves.log_policy
 
-    def kept(self) -> nn.ModuleDict:
+    def stored(self) -> nn.ModuleDict:
         return nn.ModuleDict({"generator": self.generator, "reward": self.discriminator.reward})
 
 

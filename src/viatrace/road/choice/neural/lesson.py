@@ -52,7 +52,7 @@ class Cloning:
         """What a checkpoint holds."""
         return {"generator": self.generator, "optimiser": self.optimiser}
 
-    def kept(self) -> nn.ModuleDict:
+    def stored(self) -> nn.ModuleDict:
         """What the fitted model holds."""
         return nn.ModuleDict({"generator": self.generator})
 

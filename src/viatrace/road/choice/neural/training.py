@@ -76,7 +76,7 @@ class Trainer:
             guide, _ = fit_once(exact, mdp, kept, plain).suited_to(mdp)
         self.lesson = kind(Terrain(mdp, routes.hour, guide), kept, hyper, rng)
         self._validation = follow(self.lesson.terrain, self._held_out)
-        self._average, self.best = (copy.deepcopy(self.lesson.kept()) for _ in range(2))
+        self._average, self.best = (copy.deepcopy(self.lesson.stored()) for _ in range(2))
         self.curve: list[dict[str, Any]] = [{"iteration": 0, "validation_lp": self._lp(self.best)}]
         self._path = checkpoint_path(mdp, routes, training, kind.__name__, hyper)
         if self._path and (progress := load_checkpoint(self._path, self._parts())):
@@ -148,7 +148,7 @@ class Trainer:
 
     def _blend(self, share: float) -> None:
         """Move the running average of the weights towards the present ones."""
-        pairs = zip(self._average.parameters(), self.lesson.kept().parameters(), strict=True)
+        pairs = zip(self._average.parameters(), self.lesson.stored().parameters(), strict=True)
         for average, present in pairs:
             average.data.lerp_(present.data, share)
 

@@ -204,7 +204,7 @@ def _moves_from(
         move.turn_cost, move.turns = 0.0, 0
         back = min(move.metres, 0.0) / seen.sigma_m
         move.cost = road.rate * move.metres + min(BACK_STEP * back**2, FAR)
-        _price_drift(seen, source, entries[target], move)
+        _add_drift_cost(seen, source, entries[target], move)
     rest_m = road.length_m - source.offset_m
     low, high = ways_from(work.links, work.turns, work.ways, source.link, seen.radius_m)
     for index in range(low, high):
@@ -217,13 +217,13 @@ def _moves_from(
         move.free_s = rest_m / road.speed_ms + way.free_s + on_m / onto.speed_ms
         move.between_m, move.turn_cost, move.turns = way.metres, way.turn_cost, way.turns
         move.cost = road.rate * rest_m + way.cost + onto.rate * on_m
-        _price_drift(seen, source, entries[target], move)
+        _add_drift_cost(seen, source, entries[target], move)
         count += 1
     return count
 
 
 @hot
-def _price_drift(seen: Record, source: Record, target: Record, move: Record) -> None:
+def _add_drift_cost(seen: Record, source: Record, target: Record, move: Record) -> None:
     """An error that drifts changes slowly: this and the fixes' weights make up an AR(1) density."""
     move.sideways_m = target.left_m - source.left_m
     move.alike = source.ux * target.ux + source.uy * target.uy
