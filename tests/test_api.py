@@ -4,6 +4,7 @@ import ast
 import inspect
 import pickle
 import re
+import shutil
 from pathlib import Path
 from typing import get_args, get_type_hints
 
@@ -124,3 +125,24 @@ def test_a_folder_loads_as_its_kind_with_its_parts(folder):
 def test_a_result_shows_in_a_notebook_with_its_text_as_text(folder):
     shown = viatrace.load(folder)._repr_html_()
     assert all(text in shown for text in ("RoadRun", ".routes", ".model", "&lt;b&gt;One"))
+
+
+def test_a_folder_replaced_after_loading_is_not_read_as_the_old_one(tmp_path):
+    def save(rows):
+        return Match({}, {"routes": pl.DataFrame({"n": range(rows)})}).save(tmp_path, format="csv")
+
+    loaded = viatrace.load(save(1))
+    assert loaded.scan("routes").collect().height == 1
+    save(2)
+    with pytest.raises(InputError, match=r"routes\.csv is damaged or was edited"):
+        loaded.scan("routes")
+
+
+def test_a_pickle_outlives_the_files_of_its_result(folder):
+    packed = pickle.dumps(viatrace.load(folder))
+    shutil.rmtree(folder)
+    assert pickle.loads(packed).model.coefficients["feature"].to_list() == ["links"]
+
+
+def test_a_coordinate_system_may_be_a_bare_code():
+    assert len(road.read_network(road.demo_city(), network_crs=4326)) == 2460

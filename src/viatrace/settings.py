@@ -38,7 +38,7 @@ class Settings:
         interval_s: Seconds between the points of a polyline.
         seed: Of random choices.
         workers: Threads to use; every core by default. They never change the result.
-        scheduler: A Dask scheduler's address, or a client of it.
+        scheduler: A Dask scheduler's address; in Python, also a client.
         workdir: Where a large job keeps its work, and resumes from; by default a temporary folder.
     """
 
@@ -58,7 +58,9 @@ class Settings:
     @classmethod
     def among(cls, arguments: Mapping[str, Any]) -> Self:
         """The shared options among a function's arguments."""
-        return cls(**{k: v for k, v in arguments.items() if k in SHARED and v is not None})
+        given = {k: v for k, v in arguments.items() if k in SHARED and v is not None}
+        given |= {k: str(v) for k, v in given.items() if k.endswith("crs")}  # it may be a bare code
+        return cls(**given)
 
     def bind(self, function: Callable[P, R]) -> Callable[P, R]:
         """A public function, given those of these options that it takes."""

@@ -106,7 +106,7 @@ def test_shared_links_are_those_of_three_vehicles(trips):
     rows = [(str(k), str(vehicle), links) for k, (vehicle, links) in enumerate(trips)]
     schema = {"trip_id": pl.String, "vehicle_id": pl.String, "links": pl.List(pl.String)}
     expected = {x for x in "abcd" if len({vehicle for vehicle, links in trips if x in links}) >= 3}
-    assert set(shared_links(pl.LazyFrame(rows, schema, orient="row"))) == expected
+    assert set(shared_links(pl.LazyFrame(rows, schema, orient="row"))["link_id"]) == expected
 
 
 def test_laps_are_drawn_once():
@@ -168,3 +168,19 @@ def test_links_that_findings_quote_stay_out_of_pages(city, fleet):
 def test_settings_lose_paths_and_dates():
     summary = {"settings": {"matcher": "/home/ann/stgm", "date": "2031-07-19", "seed": 0}}
     assert privacy.settings(summary, identify=False) == {"matcher": "stgm", "seed": 0}
+
+
+def test_the_speed_maps_do_not_show_who_drove_alone_at_night(city, fleet):
+    gps = fleet[1]
+    alone = pl.col("trip_id") == gps["trip_id"][0]
+    since = pl.col("time") - pl.col("time").min().over("trip_id")
+    start = pl.col("time").min().dt.truncate("1d") + pl.duration(hours=8 - 5 * alone.cast(int))
+    match = road.match(gps.with_columns(time=start + since), city)
+
+    def measured(identify):
+        views = [v for v in report.network_map(match, identify=identify).views if v.keys[1]]
+        return {v.keys[1][:5]: v.panels[0].marks[1].rows["Times measured"] for v in views}
+
+    assert list(measured(True)) == ["03:00", "08:00"]
+    assert list(measured(False)) == ["08:00"]
+    assert measured(False)["08:00"].count() < measured(True)["08:00"].count()

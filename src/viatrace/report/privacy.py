@@ -16,12 +16,12 @@ TRIM_M = 200.0
 
 PASSED_ON = (
     "This page is made to be passed on. It holds no id or file name from the input, and no figure "
-    f"for a link, street or hour that under {FEW} vehicles drove. Traces lack their date and their "
-    "ends; rider timelines have no clock times."
+    f"for a link, street or hour that under {FEW} vehicles drove, counting a trip of no known "
+    "vehicle as one. Traces lack their date and their ends; rider timelines have no clock times."
 )
 IDENTIFIED = "This page is not for passing on. It holds personal data: ids, whole traces and times."
 # Settings that hold a date, or names from the input.
-_PRIVATE_SETTINGS = {"columns", "date"}
+_PRIVATE_SETTINGS = {"columns", "date", "two_way"}
 _SHARED: WeakKeyDictionary[Result, pl.Series] = WeakKeyDictionary()
 
 
@@ -34,7 +34,7 @@ def is_shared(result: Result, links: pl.DataFrame) -> pl.Series:
     """Which links enough vehicles use for a page to show them, as far as vehicles are known."""
     if isinstance(result, Match):
         if result not in _SHARED:
-            _SHARED[result] = shared_links(result.scan("routes"))
+            _SHARED[result] = shared_links(result.scan("routes"))["link_id"]
         return links["link_id"].is_in(_SHARED[result].implode())
     return links.with_columns(shown=pl.all_horizontal(True, pl.col("^shared$")))["shown"]
 

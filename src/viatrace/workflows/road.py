@@ -55,7 +55,7 @@ def run_road(
     match fails, the result holds the steps before it, and says so.
 
     Args:
-        gps: Fixes with a time, a place and an id: a file, a folder, a glob or a frame.
+        gps: Fixes with a time, a place and an id, in one table or a folder of them.
         network: The map: an OSM extract, or a table or layer of links.
         matcher: hmm, fmm, st, stgm, bilstm, or the folder of a trained matcher.
         model: mixed, rlogit, psl or shortest; or the neural airl, gail, bc, dagger or dnn-psl.

@@ -117,7 +117,7 @@ def written(result, folder):
     return "".join(path.read_text("utf-8") for path in result.save(folder, format="csv").iterdir())
 
 
-@pytest.mark.parametrize("owner", ["CARD0001X", "CARD0002X"], ids=["its own", "another's"])
+@pytest.mark.parametrize("owner", ["CARD0001X", "CARD0002X", "card0002x"])
 def test_a_card_id_in_the_station_column_is_written_nowhere(tmp_path, owner):
     trains = service("L", ["A", "B"])
     rows = taps(
@@ -131,7 +131,7 @@ def test_a_card_id_in_the_station_column_is_written_nowhere(tmp_path, owner):
     ).with_columns(tap_in=at(0), tap_out=at(900))
     results = rail.pair(rows), *(run_rail(t, trains, method="ltrm") for t in (rows, by_journey))
     for number, result in enumerate(results):
-        assert "CARD000" not in written(result, tmp_path / str(number))
+        assert "CARD000" not in written(result, tmp_path / str(number)).upper()
         assert result.summary["tally"]["taps"]["missing_station"] == 1
         assert "cards_as_stations" in [finding.code for finding in result.findings]
 

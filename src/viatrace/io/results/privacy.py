@@ -1,5 +1,7 @@
 """Which links enough vehicles use for a map of them to say nothing of any one."""
 
+from collections.abc import Sequence
+
 import polars as pl
 
 FEW = 3
@@ -14,14 +16,14 @@ def vehicle_of(trips: pl.LazyFrame) -> pl.Expr:
     return pl.when(vehicle.is_not_null()).then(vehicle.hash(2)).otherwise(own)
 
 
-def shared_links(*routes: pl.LazyFrame) -> pl.Series:
-    """The ids in `links` that are on the routes of at least FEW vehicles."""
-    used = pl.concat(part.select("links", vehicle=vehicle_of(part)) for part in routes)
+def shared_links(*routes: pl.LazyFrame, by: Sequence[pl.Expr] = ()) -> pl.DataFrame:
+    """Each `link_id` that is in the `links` of at least FEW vehicles, within each group `by`."""
+    used = pl.concat(part.select(*by, link_id="links", vehicle=vehicle_of(part)) for part in routes)
     # A bit per vehicle needs no more memory than the links do. Past 64 vehicles some share a bit,
     # which can only lower a count.
     vehicles = used.select(pl.col("vehicle").unique()).collect().sort("vehicle")
     bits = vehicles.with_columns(bit=pl.lit(2, pl.UInt64) ** (pl.int_range(pl.len()) % 64))
-    seen = used.join(bits.lazy(), "vehicle").explode("links", empty_as_null=False)
-    counts = seen.group_by("links").agg(pl.col("bit").bitwise_or())
-    enough = counts.filter(pl.col("bit").bitwise_count_ones() >= FEW)
-    return enough.collect(engine="streaming")["links"].drop_nulls()
+    seen = used.join(bits.lazy(), "vehicle").explode("link_id", empty_as_null=False)
+    counts = seen.group_by(pl.exclude("vehicle", "bit")).agg(pl.col("bit").bitwise_or())
+    enough = counts.filter(pl.col("bit").bitwise_count_ones() >= FEW).drop("bit").drop_nulls()
+    return enough.collect(engine="streaming")

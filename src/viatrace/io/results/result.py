@@ -127,6 +127,11 @@ class Result:
             held = ", ".join([*own.get("tables", ()), *own.get("parts", ())])
             raise AttributeError(f"This result has no {name}. It has: {held}.")
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle holds its tables, whose files may not outlive this process."""
+        tables = {name: self.scan(name).collect() for name in self.tables}
+        return type(self), (self.summary, tables, self.parts, None, self.page, self.files)
+
     def __dir__(self) -> list[str]:
         return [*super().__dir__(), *self.tables, *self.parts]
 

@@ -43,18 +43,20 @@ class _SavedTables(Mapping[str, pl.LazyFrame]):
 
     def __init__(self, folder: Path, summary: dict[str, Any]) -> None:
         self._folder, self._summary = folder.resolve(), summary
-        self._opened: dict[str, pl.LazyFrame] = {}
+        self._opened: dict[object, pl.LazyFrame] = {}
 
     def __getitem__(self, name: str) -> pl.LazyFrame:
-        if name not in self._opened:
-            entry = self._summary["tables"][name]
+        entry = self._summary["tables"][name]
+        path = self._folder / entry["file"]
+        # Another result may have been saved over this one since.
+        if (key := (name, path.is_file() and path.stat().st_mtime_ns)) not in self._opened:
             check_file(self._folder, entry["file"], self._summary)
             try:
-                self._opened[name] = scan_table(self._folder, entry)
-                self._opened[name].collect_schema()
+                (table := scan_table(self._folder, entry)).collect_schema()
             except (pl.exceptions.PolarsError, RuntimeError, KeyError, TypeError) as error:
-                raise unreadable(str(self._folder / entry["file"]), error) from error
-        return self._opened[name]
+                raise unreadable(str(path), error) from error
+            self._opened[key] = table
+        return self._opened[key]
 
     def __contains__(self, name: object) -> bool:
         return name in self._summary["tables"]

@@ -10,11 +10,12 @@ from viatrace.rail.names import match_names
 # With no timetable to ask, a card's id is a station's code too if it is this short, or if this
 # many cards tap there.
 CODE_LENGTH, CODE_CARDS = 5, 10
+_CARD = pl.col("card_id")
 
 
-def card_hash(key: int) -> pl.Expr:
+def card_hash(key: int, card: pl.Expr = _CARD) -> pl.Expr:
     """Cards reach the disk only as a hash under a key that never does."""
-    card = pl.col("card_id").cast(pl.String).str.strip_chars()
+    card = card.cast(pl.String).str.strip_chars()
     return pl.when(card.is_not_null()).then(card.hash(key)).alias("card")
 
 
@@ -25,7 +26,8 @@ def blank_cards(
     rows = pl.scan_parquet(list(files), glob=False)
     uses = pl.concat(rows.select("card", card_id=end) for end in ends).drop_nulls("card_id")
     names = uses.select(pl.col("card_id").unique()).collect(engine="streaming")
-    names = names.with_columns(card_hash(key))
+    spellings = _CARD, _CARD.str.to_lowercase(), _CARD.str.to_uppercase()
+    names = pl.concat(names.with_columns(card_hash(key, each)) for each in spellings).unique()
     seen = rows.select("card").filter(pl.col("card").is_in(names["card"].implode())).unique()
     if not (cards := names.join(seen.collect(engine="streaming"), "card")["card_id"].to_list()):
         return []

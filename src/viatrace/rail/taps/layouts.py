@@ -13,7 +13,16 @@ def _ends(english: str, chinese: str, suffixes: Sequence[str]) -> list[str]:
 
 _IN, _OUT = "entry in origin from start tap_in", "exit out destination to end tap_out"
 _PLACE, _TIME = ("station", "station_id", "stop", "stop_id"), ("time", "timestamp", "datetime")
-_CARD = ["card", "card_no", "card_number", "token_id", "卡号", "卡编号"]
+_CARD = [
+    "card",
+    "card_no",
+    "card_number",
+    "smartcard_id",
+    "smartcard",
+    "token_id",
+    "卡号",
+    "卡编号",
+]
 _WEIGHT = Column("weight", "number", False, ["num_riders", "expansion_factor", "权重"])
 JOURNEYS = Schema(
     "TAPS",

@@ -36,14 +36,14 @@ class _Way(NamedTuple):
     hops: pl.DataFrame
 
 
-def _hops(result: Result, day: datetime.date | None) -> tuple[pl.DataFrame, str]:
+def _hops(result: Result, day: datetime.date | str | None) -> tuple[pl.DataFrame, str]:
     """Every run of a train to its `next` station on one day, and words for that day."""
     loads = result.scan("loads").with_columns(day=service_day("departure"))
     days = stream(loads.group_by("day").agg(pl.col("load").sum().round(3))).drop_nulls()
     days = some(days.filter(pl.col("load") > 0), "riders").sort(
         "load", "day", descending=[True, False]
     )
-    chosen = day or days["day"][0]
+    chosen = datetime.date.fromisoformat(str(day or days["day"][0]))
     calls = stream(loads.filter(pl.col("day") == chosen)).sort("trip", "call")
     onward = pl.col("trip").shift(-1) == pl.col("trip")
     hops = calls.with_columns(
@@ -91,7 +91,7 @@ def _ways(result: Result, hops: pl.DataFrame) -> Iterator[_Way]:
 
 
 def time_distance(
-    source: ResultSource, *, day: datetime.date | None = None, identify: bool = False
+    source: ResultSource, *, day: datetime.date | str | None = None, identify: bool = False
 ) -> Figure:
     """Every train of a line through one day, by default the busiest, coloured by its load.
 
@@ -169,7 +169,7 @@ def _busiest_hours(hops: pl.DataFrame) -> Axis:
     )
 
 
-def load_profile(source: ResultSource, *, day: datetime.date | None = None) -> Figure:
+def load_profile(source: ResultSource, *, day: datetime.date | str | None = None) -> Figure:
     """Riders carried from each station of a line, in that direction's busiest hour.
 
     Args:

@@ -11,7 +11,7 @@ import shapely
 
 from viatrace.arrays import Flags
 from viatrace.io.results import Match, ModelComparison, Prediction, Result, Score
-from viatrace.io.results.privacy import FEW
+from viatrace.io.results.privacy import FEW, shared_links
 from viatrace.report.draw import Axis, Figure, Mark, Polylines, View
 from viatrace.report.draw.charts import HOUR_MIN, clock_text
 from viatrace.report.draw.palette import (
@@ -31,7 +31,7 @@ from viatrace.report.draw.palette import (
     solid,
 )
 from viatrace.report.privacy import TRIM_M, is_shared
-from viatrace.report.road import plane, words
+from viatrace.report.road import plane, traffic, words
 from viatrace.report.road.plane import Plane, Shapes, credit, drawable, extent, map_panel
 from viatrace.report.source import ResultSource, find, load, read, some, stream
 
@@ -214,7 +214,14 @@ def _speed_layers(result: Result, drawn: _Drawn) -> list[_Layer]:
     if "speeds" not in result.tables:
         return []
     places = drawn.links.select("link_id").with_row_index("place")
-    speeds = stream(result.scan("speeds").join(places.lazy(), on="link_id").drop("link_id"))
+    speeds = stream(result.scan("speeds").join(places.lazy(), on="link_id"))
+    speeds = speeds.with_columns(measured="observations")
+    if not drawn.identify:  # where few were measured in an hour would be the route of those few
+        left = pl.col("depart").dt.hour().cast(speeds["period"].dtype).alias("period")
+        shared = shared_links(result.scan("routes"), by=[left]).with_columns(shared=True)
+        busy = pl.col("period").is_in(traffic.hours(result, False)["hour"].to_list())
+        speeds = speeds.filter(busy).join(shared, ["link_id", "period"], "left")
+        speeds = speeds.with_columns(measured=pl.when("shared").then("observations"))
     layers: dict[str, list[_Layer]] = {"Speed": [], "Congestion": []}
     hours = speeds.partition_by("period", as_dict=True)
     passages = {hour: known["observations"].sum() for (hour,), known in sorted(hours.items())}
@@ -224,7 +231,7 @@ def _speed_layers(result: Result, drawn: _Drawn) -> list[_Layer]:
         of_hour = places.join(known, on="place", how="left", maintain_order="left")
         tips = (
             of_hour["speed_kmh"].round().alias("Speed (km/h)"),
-            of_hour["observations"].alias("Times measured"),
+            of_hour["measured"].alias("Times measured"),
         )
         span = f"{clock_text(hour * HOUR_MIN)} to {clock_text((hour + 1) * HOUR_MIN)}"
         note = (

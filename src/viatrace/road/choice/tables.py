@@ -25,7 +25,7 @@ def with_shared(links: pl.DataFrame, trips: pl.DataFrame, *routes: pl.Series) ->
         return links
     named = trips.select("vehicle_id", trip_id=pl.int_range(pl.len()))
     shared = shared_links(*(named.with_columns(links=lists).lazy() for lists in routes))
-    flag = links["link_id"].is_in(shared.implode()).alias("shared")
+    flag = links["link_id"].is_in(shared["link_id"].implode()).alias("shared")
     return links.select(pl.exclude("geometry"), flag, pl.col("^geometry$"))
 
 

@@ -47,7 +47,7 @@ def compare_matchers(
     AHD, the share of fixes on their true link, needs a true_link_id column in the GPS.
 
     Args:
-        gps: Fixes with a time, a place and an id: a file, a folder, a glob or a frame.
+        gps: Fixes with a time, a place and an id, in one table or a folder of them.
         network: The map: an OSM extract, or a table or layer of links.
         truth: The true routes, as trip_id and link_id in driving order.
         matchers: Names or trained folders; hmm, fmm and st by default.

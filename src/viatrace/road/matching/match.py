@@ -52,7 +52,7 @@ def match(
     """Clean GPS, cut it into trips, and find the route, link times and speeds of each.
 
     Args:
-        gps: Fixes with a time, a place and an id: a file, a folder, a glob or a frame.
+        gps: Fixes with a time, a place and an id, in one table or a folder of them.
         network: The map: an OSM extract, or a table or layer of links.
         matcher: hmm, fmm, st, stgm, bilstm, or the folder of a trained matcher.
         fleet: Whether hmm learns the fleet's speeds and habits; by default, if that will pay.

@@ -49,8 +49,8 @@ def simulate(
         noise_m: Metres of noise in each axis; by default 5 to 50, by vehicle.
         drift: The share of the noise's variance that persists; 0 by default.
         stops: The chance of stopping at a junction; 0.4 by default.
-        preferences: Route choice coefficients by feature name, or a JSON file of them. Without
-            them, routes are perturbed shortest paths.
+        preferences: A JSON file of route choice coefficients by feature name; in Python, also a
+            dict. Without them, routes are perturbed shortest paths.
     """
     settings = road_settings(locals())
     given: dict[str, Any] = {"trips": trips, "every_s": every_s, "drift": drift, "stops": stops}
