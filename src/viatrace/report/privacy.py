@@ -36,7 +36,7 @@ def is_shared(result: Result, links: pl.DataFrame) -> pl.Series:
         if result not in _SHARED:
             _SHARED[result] = shared_links(result.scan("routes"))["link_id"]
         return links["link_id"].is_in(_SHARED[result].implode())
-    return links.with_columns(shown=pl.all_horizontal(True, pl.col("^shared$")))["shown"]
+    return links["shared"] if "shared" in links else pl.repeat(True, len(links), eager=True)
 
 
 def settings(summary: Mapping[str, Any], identify: bool) -> dict[str, Any]:

@@ -75,8 +75,18 @@ def prepare(
     journeys = make_blocks(days, shift, timetable, opened.aliases, scratch.path / "blocks")
     routes = find_routes(timetable, np.flatnonzero(journeys.pairs), settings)
     dated = days.dated or bool(opened.days) or day is not None
-    account = inputs, recorded, opened.cautions
-    return Problem(timetable, routes, journeys, days, dated, *account, scratch, settings)
+    return Problem(
+        timetable,
+        routes,
+        journeys,
+        days,
+        dated,
+        inputs,
+        recorded,
+        opened.cautions,
+        scratch,
+        settings,
+    )
 
 
 def _common_clock(

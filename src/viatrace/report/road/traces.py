@@ -54,7 +54,7 @@ def trip_inspector(source: ResultSource, *, identify: bool = False) -> Figure:
     wanted = pl.col("trip_id").is_in(trips["trip_id"].implode())
     routes = stream(
         result.scan("routes").filter(wanted).select("trip_id", "piece", "links", "geometry")
-    )
+    ).sort("piece")
     fixes = stream(_readable(result).filter(wanted))
     city = city_map(result)
     fixes = city.plane.locate(fixes).sort("time", "lon", "lat")
@@ -66,9 +66,9 @@ def trip_inspector(source: ResultSource, *, identify: bool = False) -> Figure:
     )
     links = city.links.select("link_id", metres=shapely.length(city.shapes))
     links = links.with_columns(shared=identify or is_shared(result, links))
-    driven = routes.sort("piece").select("trip_id", link_id="links").explode("link_id")
+    driven = routes.select("trip_id", link_id="links").explode("link_id")
     driven = driven.join(links, "link_id", maintain_order="left")
-    routes = routes.sort("piece").drop_nulls("geometry")
+    routes = routes.drop_nulls("geometry")
     parts = [frame.partition_by("trip_id", as_dict=True) for frame in (routes, driven, fixes)]
     views: list[View] = []
     for trip in trips.iter_rows(named=True):
@@ -287,8 +287,8 @@ def _places(fixes: pl.DataFrame) -> list[pl.DataFrame]:
     """The fixes around each of the grid cells that the most vehicles share, no fix twice."""
     cells = fixes.group_by(
         (pl.col("x", "y") // PLACE_M).name.prefix("cell_"), maintain_order=True
-    ).agg(pl.col("x", "y").median(), trips=pl.col("vehicle").n_unique())
-    cells = cells.sort("trips", descending=True, maintain_order=True).head(10 * PLACES)
+    ).agg(pl.col("x", "y").median(), vehicles=pl.col("vehicle").n_unique())
+    cells = cells.sort("vehicles", descending=True, maintain_order=True).head(10 * PLACES)
     found = []
     for x, y in cells.select("x", "y").iter_rows():
         distance = ((pl.col("x") - x) ** 2 + (pl.col("y") - y) ** 2).sqrt()

@@ -93,7 +93,7 @@ def predict(
         rows = _with_detours(rows, base.rows)
         links = _with_change(links, closed, link_table(city.network, {"base_flow": base.flow}))
         used.append(base.rows["links"])
-    links = with_shared(links, given, *used)
+    links = with_shared(links, given, used)
     if "change" in links:
         findings += _changes(rows, links, int(closed.sum()))
 

@@ -128,7 +128,7 @@ def compare_models(
         tables["search"] = pl.DataFrame(trials)
     routed = [tested.routes, *(repeats[0].evaluation.likeliest for repeats in runs.values())]
     used = (routes.lists(tested.link_ids) for routes in routed)
-    tables["flows"] = with_shared(tables["flows"], tested.trips, *used)
+    tables["flows"] = with_shared(tables["flows"], tested.trips, used)
     summary = account.summary(
         settings.recorded(models=names, sizes=sizes, seeds=seeds, search=search, features=features),
         _headlines(tables["scores"], len(tested)),

@@ -127,22 +127,21 @@ def build_mdp(
     network: Network, congestion: Congestion | None = None, pois: pl.DataFrame | None = None
 ) -> Mdp:
     """The process on every turn of a network, with every feature that its sources give."""
-    graph = network.graph
-    if len(graph.turns.target) > MOST_TURNS:
+    graph, target = network.graph, network.graph.turns.target
+    if len(target) > MOST_TURNS:
         raise InputError(
-            f"The network has {len(graph.turns.target):,} turns, and route choice takes up to "
+            f"The network has {len(target):,} turns, and route choice takes up to "
             f"{MOST_TURNS:,}. Cut the map to the area of the trips."
         )
     values = static_features(network)
     if congestion is not None:
         delay_min = (congestion.slowness - congestion.calm) * graph.free_s / 60
-        values[DELAY] = delay_min[:, graph.turns.target]
+        values[DELAY] = delay_min[:, target]
     if pois is not None:
-        values |= {f: v[graph.turns.target] for f, v in land_use_features(network, pois).items()}
-    turns = graph.turns
-    features = Features.collect(values, len(graph.turns.target))
-    known = np.arange(len(network)), np.arange(len(graph.turns.target))
-    return Mdp(network, turns, features, congestion, *known)
+        values |= {f: v[target] for f, v in land_use_features(network, pois).items()}
+    features = Features.collect(values, len(target))
+    known = np.arange(len(network)), np.arange(len(target))
+    return Mdp(network, graph.turns, features, congestion, *known)
 
 
 def find_features(mdp: Mdp, names: Sequence[str], keyword: str) -> list[Feature]:

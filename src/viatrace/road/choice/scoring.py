@@ -125,7 +125,7 @@ def score(
     tables = {
         "scores": scores.fill_nan(None),
         "trips": trips,
-        "flows": with_shared(link_table(mdp.network, flows), observed.trips, *used),
+        "flows": with_shared(link_table(mdp.network, flows), observed.trips, used),
     }
     return Score(account.summary(settings.recorded(model=name), headlines, **figures), tables)
 

@@ -1,6 +1,6 @@
 """The table with one row per link that several results share."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import polars as pl
@@ -16,7 +16,9 @@ def link_table(network: Network, values: Mapping[str, Any]) -> pl.DataFrame:
     return described.with_columns(*(pl.Series(k, v) for k, v in values.items()), *shapes)
 
 
-def with_shared(links: pl.DataFrame, trips: pl.DataFrame, *routes: pl.Series) -> pl.DataFrame:
+def with_shared(
+    links: pl.DataFrame, trips: pl.DataFrame, routes: Iterable[pl.Series]
+) -> pl.DataFrame:
     """Add whether a link is `shared` by several vehicles, on any of these routes for the trips.
 
     Where no vehicle is known to make two trips, the flows already say so.

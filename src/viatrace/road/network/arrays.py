@@ -9,7 +9,7 @@ import polars as pl
 from numpy.typing import NDArray
 from pyproj import Proj
 
-from viatrace.arrays import Flags, Floats, Ints
+from viatrace.arrays import Flags, Floats, Ints, totals
 from viatrace.io.results.findings import Finding
 from viatrace.io.results.summary import Tally
 from viatrace.road.network.turns import Turns
@@ -27,6 +27,13 @@ class Graph(NamedTuple):
     turn_angle: Floats  # (turns,) float64 radians, left positive; 0 without geometry
     turn_back: Flags  # (turns,) a U-turn onto the reverse link
     turn_banned: Flags  # (turns,) kept, so that a breach can be matched and flagged
+
+    def lawful_turns(self) -> Turns:
+        return self.turns.without(self.turn_banned)
+
+    def ways_on(self) -> Floats:
+        """(links,) how many turns leave each link, other than turning back."""
+        return totals(self.turns.source, 1.0 - self.turn_back, self.turns.links)
 
 
 class Shapes(NamedTuple):

@@ -6,7 +6,8 @@ from viatrace.arrays import Floats, Ints, starts_of
 from viatrace.errors import InputError
 from viatrace.jit import kernel
 from viatrace.progress import track
-from viatrace.road.network.arrays import Graph, Network
+from viatrace.road.network.arrays import Network
+from viatrace.road.network.turns import Turns
 from viatrace.road.routing.dijkstra import Tree, cost_to, explore, new_tree, path_to
 from viatrace.road.routing.routes import Routes
 
@@ -52,8 +53,8 @@ def draw_paths(
     perturbation: float = PERTURBATION,
 ) -> Routes:
     """Shortest paths between random links, each under its own perturbation of the costs."""
-    graph, tree = network.graph, new_tree(network.graph.turns)
-    graph = graph._replace(turns=graph.turns.without(graph.turn_banned))
+    graph, lawful = network.graph, network.graph.lawful_turns()
+    tree = new_tree(lawful)
     plain = graph.free_s * TOWN_MS if quickest else graph.length_m
     # Each trip reads its own window of one long draw, which costs far less than a draw each.
     factors = np.maximum(1 + perturbation * rng.standard_normal(2 * len(plain) + 10_000), 0.1)
@@ -62,7 +63,10 @@ def draw_paths(
         for _ in range(TRIES):
             origin, window = rng.integers(len(plain)), rng.integers(len(plain) + 10_000)
             cost = plain * factors[window : window + len(plain)]
-            if count := _draw_path(graph, cost, int(origin), longest_m, rng.random(), tree, path):
+            count = _draw_path(
+                lawful, graph.reverse, cost, int(origin), longest_m, rng.random(), tree, path
+            )
+            if count:
                 break
         else:
             raise InputError("The network's links do not join into routes. Check their node ids.")
@@ -72,10 +76,17 @@ def draw_paths(
 
 @kernel
 def _draw_path(
-    graph: Graph, cost: Floats, origin: int, limit: float, chance: float, tree: Tree, path: Ints
+    turns: Turns,
+    reverse: Ints,
+    cost: Floats,
+    origin: int,
+    limit: float,
+    chance: float,
+    tree: Tree,
+    path: Ints,
 ) -> int:
     """Write a path to a random link that is far enough away. Return its size, or 0 if none is."""
-    explore(graph.turns, cost, origin, -1, limit, tree)
+    explore(turns, cost, origin, -1, limit, tree)
     farthest, choices = 0.0, 0
     for link in range(len(cost)):
         if cost_to(tree, link) < np.inf:
@@ -83,11 +94,11 @@ def _draw_path(
     for link in range(len(cost)):
         far_enough = SHORTEST_SHARE * farthest < cost_to(tree, link) < np.inf
         # A route that begins or ends by turning round cannot be told from its GPS.
-        if far_enough and link != origin and tree.links[link].previous != graph.reverse[link]:
+        if far_enough and link != origin and tree.links[link].previous != reverse[link]:
             path[choices] = link
             choices += 1
     if not choices:
         return 0
     count = 1 + path_to(tree, path[int(chance * choices)], path[1:])
     path[0] = origin
-    return count if path[1] != graph.reverse[origin] else 0
+    return count if path[1] != reverse[origin] else 0

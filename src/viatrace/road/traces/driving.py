@@ -116,7 +116,7 @@ def _move(
     pace = rng.uniform(*PACE, len(routes))[trip] * rng.lognormal(0, 0.1, len(links))
     kmh = speed_kmh[routes.hour.astype(np.int64)[trip], links] * pace
     drive_s = np.maximum(graph.length_m[links] / kmh * 3.6, 1e-3)
-    junction = np.bincount(graph.turns.source, ~graph.turn_back, len(network))[links] > 1
+    junction = graph.ways_on()[links] > 1
     junction[routes.start[1:] - 1] = False
     wait_s = (junction & (rng.random(len(links)) < fleet.stops)) * rng.uniform(*WAIT_S, len(links))
     enter_s = np.concatenate([[0], np.cumsum(drive_s + wait_s)])  # on one clock for all trips

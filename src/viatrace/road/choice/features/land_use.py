@@ -48,7 +48,7 @@ def _mean_counts(network: Network, pois: pl.DataFrame) -> Floats:
     uses = (*LAND_USES, OTHER)
     if network.shapes is None or network.projection is None:
         return np.zeros((len(network), len(uses)))
-    drawn_m = network.shapes.along_m[network.shapes.start[1:] - 1]
+    drawn_m = network.shapes.drawn_m()
     samples = (drawn_m // BUFFER_M).astype(np.int64) + 1
     link = np.repeat(np.arange(len(network)), samples)
     along_m = (ranges(0 * samples, samples) + 0.5) / samples[link] * drawn_m[link]

@@ -69,13 +69,13 @@ class Pois(NamedTuple):
     @property
     def findings(self) -> list[Finding]:
         unknown, points = int((self.points["land_use"] == OTHER).sum()), len(self.points)
+        if 2 * unknown <= points:
+            return []
         text = (
             "{unknown:,} of {points:,} points of interest have a category that names no land use, "
             f"and add to the density alone. The land uses are {', '.join(LAND_USES)}."
         )
-        return [note("unknown_land_use", text, unknown=unknown, points=points)] * (
-            2 * unknown > points
-        )
+        return [note("unknown_land_use", text, unknown=unknown, points=points)]
 
 
 def own_pois(network: Network) -> Pois | None:

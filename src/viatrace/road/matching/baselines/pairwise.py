@@ -42,7 +42,7 @@ class _PairInput(NamedTuple):
 def decode_pairwise(roads: Roads, anchors: Anchors, candidates: Candidates, rules: Rules) -> Paths:
     """The best chain of candidates. Where no pair of them connects, a new piece begins."""
     lengths, speeds = (roads.links[name].astype(np.float64) for name in ("length_m", "speed_ms"))
-    lawful = roads.graph.turns.without(roads.graph.turn_banned)
+    lawful = roads.graph.lawful_turns()
     tree, path = new_tree(lawful), np.empty(len(lengths) + 1, np.int32)
     problem = _PairInput(lawful, lengths, speeds, anchors.items, *candidates, tree, path)
     cells, chosen = np.empty(len(candidates.items), _CELL), np.full(len(anchors.items), -1)

@@ -106,7 +106,7 @@ def lay_out(network: Network, costs: Costs) -> Roads:
 
 
 def _cost_turns(graph: Graph, costs: Costs) -> Records:
-    ways_on = np.bincount(graph.turns.source, ~graph.turn_back, len(graph.tail))[graph.turns.source]
+    ways_on = graph.ways_on()[graph.turns.source]
     angle = np.abs(graph.turn_angle) / (np.pi / 2)
     at_junction = costs.junction + costs.right_angle * angle**costs.angle_power
     turns = np.empty(len(graph.turns.target), TURN)

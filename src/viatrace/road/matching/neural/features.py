@@ -142,8 +142,7 @@ def _describe_entries(
     # The mean of n fixes is √n times as precise.
     sharper = np.sqrt(standing)[fix]
     columns += [*to_end, to_end[1] * sharper, columns[3] * sharper, np.abs(seen.imag), length]
-    graph = roads.graph
-    ways_on = np.bincount(graph.turns.source, ~graph.turn_back, len(roads.links))
+    ways_on = roads.graph.ways_on()
     behind = np.maximum(entries["before"] + entries["after"], 0)
     return _table(
         [
