@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import date
+from difflib import get_close_matches
 from importlib.util import find_spec
 from numbers import Real
 from typing import Any
@@ -14,6 +15,7 @@ USES_FLAGS: ContextVar[bool] = ContextVar("uses_flags", default=False)
 """Whether the user gave a command, rather than called a function."""
 # Lists whose flag is repeated, a value at a time.
 _SINGULAR = {"columns", "matchers", "methods", "sizes", "learning_rates", "widths", "behaviours"}
+_MOST_CHOICES_LISTED = 40
 
 
 class InputError(ValueError):
@@ -73,6 +75,14 @@ def option(keyword: str, value: str | float | Mapping[str, str] | None = None) -
     if value is None or value is True:
         return flag(keyword)
     return f"{flag(keyword)} {shlex.quote(str(value))}"
+
+
+def nearest(name: str, known: Collection[str]) -> str:
+    """A sentence that mends a typo, or else lists what there is."""
+    by_lower = {other.lower(): other for other in known}
+    if near := get_close_matches(name.lower(), by_lower, 1):
+        return f'Nearest: "{by_lower[near[0]]}".'
+    return f"Choose from {', '.join(list(known)[:_MOST_CHOICES_LISTED])}."
 
 
 def require_extra(extra: str, module: str, purpose: str) -> None:
