@@ -22,10 +22,11 @@ from viatrace.io.results.formats import FORMATS
 from viatrace.io.tables.sources import DataFrameLike
 from viatrace.settings import SHARED, described_arguments
 
-_STUDIES = TravelTimes, TrafficAssignment, Calibration  # made to be read, by code that cannot draw
+# These, and any result with an appraisal, are saved with a report. Their own layer cannot draw one.
+_STUDIES = TravelTimes, TrafficAssignment, Calibration
 _PYTHON_ONLY = {"workdir", "tuning", "checkpoints"}
 _RUNNING = {"seed", "workers", "scheduler"}
-_LINK_CHOICES = {"close", "select", "change"}  # where they may also be a table
+_LINK_CHOICES = {"close", "select", "change"}  # LINKS, where they may also be a table
 _METAVARS = {"columns": "NAME=THEIRS", "close": "STATION", "capacity": "N|FILE"}
 _METAVARS |= {"date": "YYYY-MM-DD", "preferences": "FILE", "scheduler": "ADDRESS"}
 _METAVARS |= {"days": "DAYS", "split": "YYYY-MM-DD", "every": "MINUTES", "osm": "FILE"}
@@ -87,6 +88,7 @@ def _parameter(parameter: inspect.Parameter, help: str) -> inspect.Parameter:
     items = [get_args(t)[0] for t in types if get_origin(t) is Sequence]
     kind: Any = (items or types)[0] if len(types) == 1 else str
     kind = kind if kind in (bool, int, float) else str
+    # The truth is a flag in both commands that compare, though one function takes it by position.
     if parameter.kind != parameter.KEYWORD_ONLY and name != "truth":
         info = typer.Argument(metavar=name.upper(), help=help)
     else:

@@ -36,5 +36,5 @@ def faults_at(place: str) -> Iterator[None]:
     """Have the enclosed work's messages say which part of the file is at fault."""
     try:
         yield
-    except InputError as error:
+    except InputError as error:  # a fault in a scenario's links is not that of the option `close`
         raise InputError(f"{place}: {str(error).removeprefix(option('close') + ': ')}") from None

@@ -27,6 +27,8 @@ _BLOCK_BYTES = 8 << 20
 
 def read_summary(folder: Path) -> dict[str, Any]:
     """The summary of a result folder."""
+    if not folder.exists():
+        raise InputError(f"{folder}: no such folder. Check the path.")
     _finish(folder)
     match _json(folder):
         case {"viatrace": _, "format_version": int(version)} if version > FORMAT_VERSION:
@@ -35,8 +37,6 @@ def read_summary(folder: Path) -> dict[str, Any]:
                 f"{FORMAT_VERSION}. Upgrade viatrace."
             )
     summary = _our_summary(folder)
-    if not folder.exists():
-        raise InputError(f"{folder}: no such folder. Check the path.")
     if summary is None:
         raise InputError(
             f"{folder} is not a viatrace result folder: {SUMMARY} is missing or damaged. "

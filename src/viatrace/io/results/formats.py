@@ -8,7 +8,7 @@ from typing import Any, Literal, get_args
 import polars as pl
 
 from viatrace.io.results import flat_types
-from viatrace.io.tables.geometry import to_wkb
+from viatrace.io.tables.geometry import to_wkb, wkb_of
 from viatrace.io.tables.values import guard_formulas, unguard_formulas
 
 Format = Literal["parquet", "csv", "gpkg"]
@@ -159,8 +159,7 @@ def _to_points(places: pl.Series) -> pl.Series:
     import shapely
 
     lon, lat = (column.to_numpy() for column in places.struct.unnest())
-    wkb = pl.Series(shapely.to_wkb(shapely.points(lon, lat)).tolist(), dtype=pl.Binary)
-    return wkb.set(pl.Series(lon + lat).is_nan(), None)
+    return wkb_of(shapely.points(lon, lat)).set(pl.Series(lon + lat).is_nan(), None)
 
 
 def _read_gpkg(path: Path, schema: dict[str, pl.DataType]) -> pl.LazyFrame:

@@ -93,7 +93,7 @@ class Result:
             "files": list(files),
             "checksums": files,
         }
-        folders.write_summary(folder, _plain(summary))
+        folders.write_summary(folder, _as_json(summary))
 
     @classmethod
     def load(cls, folder: str | Path) -> Self:
@@ -151,14 +151,14 @@ class Result:
         return f"{html}</div>"
 
 
-def _plain(value: Any) -> Any:
+def _as_json(value: Any) -> Any:
     """JSON's own types. It has no NaN or infinity, so those become null."""
     if isinstance(value, Mapping):
-        return {str(key): _plain(item) for key, item in value.items()}
+        return {str(key): _as_json(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
+        return [_as_json(item) for item in value]
     if hasattr(value, "tolist"):
-        return _plain(value.tolist())
+        return _as_json(value.tolist())
     if isinstance(value, float):
         return value if abs(value) < float("inf") else None
     return value if value is None or isinstance(value, str | int) else str(value)

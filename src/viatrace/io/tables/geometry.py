@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from viatrace.arrays import starts_of
 from viatrace.io.tables.values import ValueFault, to_text
 
 # How many lists each type's coordinates are nested in.
@@ -46,8 +47,7 @@ def _from_geoarrow(values: pl.Series, encoding: str | None = None) -> NDArray[An
 
     offsets, missing = [], values.is_null().to_numpy()
     while values.dtype == pl.List:
-        counts = values.list.len().fill_null(0).to_numpy()
-        offsets.append(np.concatenate([[0], np.cumsum(counts, dtype=np.int64)]))
+        offsets.append(starts_of(values.list.len().fill_null(0).to_numpy()))
         values = values.explode(empty_as_null=False, keep_nulls=False)
     fitting = [name for name, depth in GEOARROW_DEPTHS.items() if depth == len(offsets)]
     if values.dtype == pl.Array and fitting:
@@ -62,21 +62,21 @@ def _from_geoarrow(values: pl.Series, encoding: str | None = None) -> NDArray[An
     return shapes
 
 
-def geoarrow_to_wkb(values: pl.Series, encoding: str) -> pl.Series:
-    """WKB for a column of the given GeoArrow type."""
+def wkb_of(shapes: Any) -> pl.Series:
+    """An array of Shapely geometries as a column of WKB."""
     import shapely
 
-    wkb = shapely.to_wkb(_from_geoarrow(values, encoding))
-    return pl.Series(values.name, wkb.tolist(), dtype=pl.Binary)
+    return pl.Series(shapely.to_wkb(shapes).tolist(), dtype=pl.Binary)
+
+
+def geoarrow_to_wkb(values: pl.Series, encoding: str) -> pl.Series:
+    """WKB for a column of the given GeoArrow type."""
+    return wkb_of(_from_geoarrow(values, encoding)).alias(values.name)
 
 
 def to_wkb(values: pl.Series) -> pl.Series:
     """WKB, null where a cell is empty or unreadable."""
-    import shapely
-
-    if values.dtype == pl.Binary:
-        return values
-    return pl.Series(shapely.to_wkb(to_shapes(values)).tolist(), dtype=pl.Binary)
+    return values if values.dtype == pl.Binary else wkb_of(to_shapes(values))
 
 
 def are_points(values: pl.Series) -> bool:

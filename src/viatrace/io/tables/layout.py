@@ -11,7 +11,7 @@ from viatrace.io.tables.columns import Vocabulary
 from viatrace.io.tables.guessing import is_value
 from viatrace.io.tables.parts import header_row
 
-SEPARATORS = ",;\t| "
+_MARKS = ",;\t|"  # that part columns; a space may too
 _LINE_CHARACTERS = 64 << 10  # enough of a line to tell its columns by
 _CONVERT = "Convert it to GPX or CSV, as with GPSBabel."
 # How files begin that are often given in place of a table.
@@ -32,16 +32,16 @@ class Layout(NamedTuple):
 
 def find_layout(name: str, lines: Sequence[str], vocabulary: Vocabulary) -> Layout:
     """The layout of a file that begins with `lines`."""
-    plain = [line[:_LINE_CHARACTERS].replace("\r", "") for line in lines]
+    lines = [line[:_LINE_CHARACTERS].replace("\r", "") for line in lines]
     splits = {
-        mark: [next(csv.reader([line], delimiter=mark, skipinitialspace=True)) for line in plain]
-        for mark in SEPARATORS
+        mark: [next(csv.reader([line], delimiter=mark, skipinitialspace=True)) for line in lines]
+        for mark in f"{_MARKS} "
     }
-    fits = [_with_header(plain, rows, mark, vocabulary) for mark, rows in splits.items()]
+    fits = [_with_header(lines, rows, mark, vocabulary) for mark, rows in splits.items()]
     (known, _), layout = max(fits, key=lambda fit: fit[0])
     if known >= 2 and not layout.header[0].startswith(("{", "[{", "<")):
         return layout
-    refuse_other_format(name, "\n".join(plain))
+    refuse_other_format(name, "\n".join(lines))
     bare = _without_header(splits)
     *above, first = splits[bare.separator][: bare.lines_above + 1]
     # Names that are not ours are still a header: it fills its row, which a title does not.
@@ -53,7 +53,7 @@ def find_layout(name: str, lines: Sequence[str], vocabulary: Vocabulary) -> Layo
     return bare if not headed and sum(map(is_value, first)) > vocabulary.score(first) else layout
 
 
-def named(name: str, width: int, names: str, trailing: bool) -> list[str]:
+def header_from(name: str, width: int, names: str, trailing: bool) -> list[str]:
     """A header from the user's list of names, in which - stands for a column to leave out.
 
     A `trailing` separator ends each row, and its empty column needs no name.
@@ -84,7 +84,7 @@ def _with_header(
     header = [cell.strip() for cell in rows[top]]
     score = vocabulary.score(header)
     if separator == " ":  # a last resort, since titles and names are full of spaces
-        marked = any(mark in lines[top] for mark in SEPARATORS[:-1])
+        marked = any(mark in lines[top] for mark in _MARKS)
         score = -1 if marked or score < 2 or vocabulary.score([lines[top]]) else 1
     return (score, len(header)), Layout(separator, top + 1, header)
 

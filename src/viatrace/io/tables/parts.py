@@ -8,7 +8,7 @@ import polars as pl
 
 from viatrace.errors import InputError
 from viatrace.io.tables.columns import Vocabulary
-from viatrace.io.tables.geometry import GEOARROW_DEPTHS, geoarrow_to_wkb
+from viatrace.io.tables.geometry import GEOARROW_DEPTHS, geoarrow_to_wkb, wkb_of
 
 LINE = "line"  # the column of a chunk that numbers its rows within the file
 CHUNK_ROWS = 1_000_000
@@ -85,7 +85,7 @@ class FramePart:
         try:
             for stored in self._batches(frame):
                 chunk = pl.DataFrame(
-                    [_plain(c, self._encodings.get(int(c.name), "")) for c in stored]
+                    [_without_extension(c, self._encodings.get(int(c.name), "")) for c in stored]
                 )
                 if self._lines is None:
                     yield chunk.with_row_index(LINE, start + 1)
@@ -109,8 +109,8 @@ class QueryPart(FramePart):
         yield from frame.collect_batches(chunk_size=CHUNK_ROWS)
 
 
-def _plain(column: pl.Series, encoding: str) -> pl.Series:
-    """Without an extension type. GeoArrow becomes WKB, as only its type tells rings from lines."""
+def _without_extension(column: pl.Series, encoding: str) -> pl.Series:
+    """GeoArrow becomes WKB, as only its extension type tells rings from lines."""
     if isinstance(column.dtype, pl.BaseExtension):
         encoding, column = column.dtype.ext_name().removeprefix("geoarrow."), column.ext.storage()
     return geoarrow_to_wkb(column, encoding) if encoding in GEOARROW_DEPTHS else column
@@ -147,10 +147,9 @@ def frame_part(frame: Any, name: str) -> FramePart:
 
 def _from_pandas(column: Any) -> pl.Series:
     import pyarrow as pa
-    import shapely
 
     if column.dtype.name == "geometry":
-        return pl.Series(shapely.to_wkb(column.to_numpy()).tolist(), dtype=pl.Binary)
+        return wkb_of(column.to_numpy())
     try:
         return pl.Series(pa.array(column, from_pandas=True))
     except (pa.ArrowException, OverflowError, pl.exceptions.PolarsError):

@@ -30,13 +30,13 @@ Source: TypeAlias = (
 
 MAX_ARCHIVE_BYTES = 20 << 30  # unpacked; a country's whole GTFS feed is a few GB
 COMPRESSED = (".gz", ".bz2", ".xz")
-TEXT = (".csv", ".tsv", ".txt", "")
+TEXT = (".csv", ".tsv", ".txt")
 PARQUET = (".parquet", ".pq", ".geoparquet")
 EXCEL = (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods")
 GIS = (".shp", ".gpkg", ".geojson", ".geojsonl", ".fgb", ".gdb", ".gml", ".kml", ".mif", ".sqlite")
 TRACKS = (".gpx", ".tcx", ".plt")
 OSM = (".pbf", ".osm", ".xml")
-_ZIPPED = (*TEXT[:-1], *TRACKS)  # what is read straight from an archive
+_ZIPPED = (*TEXT, *TRACKS)  # what is read straight from an archive
 _LISTED = (*_ZIPPED, *PARQUET, *EXCEL, *GIS, ".kmz", ".zip", ".pbf", ".osm")
 # Geolife's points follow six lines of preamble. Its user guide says that the times are GMT.
 _PLT_HEADER = "lat,lon,-,-,-,date,time (UTC)"
@@ -147,7 +147,7 @@ def open_part(file: File, name: str, vocabulary: Vocabulary, settings: Settings)
             raise parts.EmptyFileError(f"{name}: has no track or route. Waypoints are not read.")
     if ending == ".plt":
         return TextPart(file, vocabulary, settings.encoding, _PLT_HEADER, preamble=6)
-    if not isinstance(file, zipfile.Path) and ending not in TEXT:
+    if not isinstance(file, zipfile.Path) and ending and ending not in TEXT:
         if ending in PARQUET:
             return parquet_part(file)
         if ending in EXCEL:

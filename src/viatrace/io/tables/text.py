@@ -22,7 +22,7 @@ import polars as pl
 
 from viatrace.errors import InputError, option
 from viatrace.io.tables.columns import Vocabulary
-from viatrace.io.tables.layout import find_layout, named, refuse_other_format
+from viatrace.io.tables.layout import find_layout, header_from, refuse_other_format
 from viatrace.io.tables.parts import HEADER_SEARCH_ROWS, LINE, EmptyFileError, unreadable
 
 File = Path | zipfile.Path
@@ -82,7 +82,7 @@ class TextPart:
         if names and not any(self.header):
             rows = filter(None, map(str.strip, lines[self._header_line :]))
             trailing = all(row.endswith(self._separator) for row in rows)
-            self.header = named(self.name, len(self.header), names, trailing)
+            self.header = header_from(self.name, len(self.header), names, trailing)
         self.hints_decimal_comma = self._separator == ";"
         padding = "  " if self._separator == " " else f'(^|[{self._separator}]) +"'
         self._padded = any(re.search(padding, line) for line in lines[self._header_line :])
