@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sized
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any, TypeVar
 
@@ -40,6 +41,14 @@ def map_partitions(
     else:
         results = _on_threads(function, shared, partitions, settings.threads)
     yield from track(results, label, total)
+
+
+def map_locally(
+    function: Callable[[P], R], items: Iterable[P], settings: Settings, label: str | None = None
+) -> Iterator[R]:
+    """Yield `function(item)` for each item, in order, on threads even if there is a cluster."""
+    local = replace(settings, scheduler=None)
+    return map_partitions(lambda _, item: function(item), None, items, local, label)
 
 
 def _apply(function: Callable[[S, P], R], flags: bool, shared: S, partition: P) -> R:

@@ -1,13 +1,11 @@
 """How well a logit fits the routes that it learned from: log-likelihood, AIC and BIC."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from viatrace.arrays import Floats
 from viatrace.io.results import Finding, note
-from viatrace.parallel import map_partitions
+from viatrace.parallel import map_locally
 from viatrace.road.choice.mdp import Mdp, cut_trips
 from viatrace.road.choice.models.logit import Logit
 from viatrace.road.choice.models.protocol import ChoiceModel
@@ -34,16 +32,12 @@ def goodness(choice: ChoiceModel, mdp: Mdp, routes: Routes, settings: Settings) 
     if isinstance(choice, PathSizeLogit):
         found = choice.log_likelihood
     elif isinstance(choice, Logit):
-        parts, threads = cut_trips(mdp, routes.trips), replace(settings, scheduler=None)
-        logs = map_partitions(_logs, (choice, mdp), [routes.take(p) for p in parts], threads)
+        parts = cut_trips(mdp, routes.trips)
+        logs = map_locally(lambda p: choice.log_probability(mdp, routes.take(p)), parts, settings)
         found = float(routes.weight[np.concatenate(parts)] @ np.concatenate(list(logs)))
     else:
         return None
-    if (size := choice.parameters) is None:
-        size = choice.tables["coefficients"]["std_error"].count()
+    size = choice.parameters
+    assert size is not None  # a logit that has just been fitted knows
     penalties = 2 * size, size * float(np.log(len(routes)))
     return Goodness(found, float(size), *(penalty - 2 * found for penalty in penalties))
-
-
-def _logs(job: tuple[Logit, Mdp], routes: Routes) -> Floats:
-    return job[0].log_probability(job[1], routes)

@@ -7,7 +7,7 @@ import polars as pl
 
 from viatrace.arrays import Floats, Ints
 from viatrace.io.results import Finding, caveat
-from viatrace.parallel import map_partitions
+from viatrace.parallel import map_locally
 from viatrace.road.choice.inputs.observed import Observed
 from viatrace.road.choice.mdp import Mdp, cut_trips
 from viatrace.road.choice.models.protocol import ChoiceModel
@@ -94,19 +94,19 @@ def with_intervals(
         return times
     if (trips := sampled_trips(observed, mdp, CALIBRATING_TRIPS)) is None:
         return times
-    ends, threads = observed.routes.take(trips.row).trips, replace(settings, scheduler=None)
+    ends = observed.routes.take(trips.row).trips
     parts = cut_trips(mdp, ends)
 
-    def predict(_: None, rows: Ints) -> tuple[Routes, Floats]:
+    def predict(rows: Ints) -> tuple[Routes, Floats]:
         some = ends.take(rows)
         return choice.likeliest(mdp, some), expectations(choice, mdp, some, settings.seed)[1]
 
-    found, in_period_s = zip(*map_partitions(predict, None, parts, threads), strict=True)
+    found, in_period_s = zip(*map_locally(predict, parts, settings), strict=True)
     likeliest, period_s = Routes.scatter(found, parts, ends.hour), np.empty(len(ends))
     period_s[np.concatenate(parts)] = np.concatenate(in_period_s)
     ids, fold = observed.trips["trip_id"].gather(trips.row), trips.row.argsort().argsort() % FOLDS
 
-    def unseen(_: None, k: int) -> Floats:
+    def unseen(k: int) -> Floats:
         blind = mdp
         if times.passages.sum() <= MOST_REFITTED:
             others = traversals.filter(~pl.col("trip_id").is_in(ids.filter(fold == k).implode()))
@@ -116,7 +116,7 @@ def with_intervals(
         time_s[FROM_ENDS] = predicted_times(blind, likeliest, period_s)["expected_time_s"]
         return time_s
 
-    predicted_s = np.choose(fold, list(map_partitions(unseen, None, range(FOLDS), threads)))
+    predicted_s = np.choose(fold, list(map_locally(unseen, range(FOLDS), settings)))
     return replace(times, spread=np.array([fit_spread(of, trips.taken_s) for of in predicted_s]))
 
 

@@ -1,13 +1,12 @@
 """Routes drawn beside each observed one, which measure a model's curvature and its doubt."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array, vstack
 
 from viatrace.arrays import Floats, Ints, starts_of
-from viatrace.parallel import map_partitions
+from viatrace.parallel import map_locally
 from viatrace.road.choice.mdp import Mdp
 from viatrace.road.choice.models.logit import Logit
 from viatrace.road.routing.routes import Routes
@@ -36,7 +35,7 @@ def draw_alternatives(
     size = max(1, int(PARTITION_LINKS / draws / routes.sizes.mean()))
     mark = np.random.default_rng(0).random(mdp.turns.links)  # routes differ in their total of it
 
-    def draw(_: None, rows: Ints) -> Alternatives:
+    def draw(rows: Ints) -> Alternatives:
         taken, trip = routes.take(rows), np.repeat(np.arange(len(rows)), draws)
         rng = np.random.default_rng([settings.seed, draws, rows[0]])
         drawn = model.sample_classes(mdp, taken.trips.take(trip), latent[rows][trip], rng)
@@ -50,9 +49,9 @@ def draw_alternatives(
         features, turns = mdp.route_features(distinct), mdp.turn_counts(distinct)
         return Alternatives(rows, start, count * 1.0, features - features[own], turns - turns[own])
 
-    _ = mdp.pattern
+    _ = mdp.pattern  # found once, and not by each thread
     parts = mdp.partition(routes.trips, size)
-    found = list(map_partitions(draw, None, parts, replace(settings, scheduler=None)))
+    found = list(map_locally(draw, parts, settings))
     return Alternatives(
         np.concatenate([part.trips for part in found]),
         starts_of(np.concatenate([np.diff(part.start) for part in found])),

@@ -1,14 +1,14 @@
 """Models that choose among a few listed routes, and how those are found."""
 
 from abc import abstractmethod
-from dataclasses import replace
+from functools import partial
 from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from viatrace.arrays import Flags, Floats, Ints, ranges, run_of, starts_of
 from viatrace.io.results import Finding, note
-from viatrace.parallel import map_partitions
+from viatrace.parallel import map_locally
 from viatrace.road.choice.mdp import Mdp
 from viatrace.road.choice.models.protocol import Assignment, ChoiceModel, assign_routes
 from viatrace.road.routing.routes import Routes, Trips
@@ -162,8 +162,7 @@ class EstimationSets(NamedTuple):
 def estimation_sets(mdp: Mdp, routes: Routes, settings: Settings) -> EstimationSets:
     rows = np.array_split(np.arange(len(routes)), -(-len(routes) // PARTITION_TRIPS))
     parts = [routes.trips.take(some) for some in rows]
-    threads = replace(settings, scheduler=None)
-    found = list(map_partitions(generate_sets, mdp, parts, threads, "Finding choice sets"))
+    found = list(map_locally(partial(generate_sets, mdp), parts, settings, "Finding choice sets"))
     sizes = np.concatenate([np.diff(sets.start) for sets in found])
     sets = ChoiceSets(Routes.join([sets.routes for sets in found]), starts_of(sizes))
     covered = sets.find(routes) >= 0

@@ -5,6 +5,7 @@ the class's log-odds.
 """
 
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from scipy.sparse import csr_array
 from scipy.special import logsumexp, softmax
 
 from viatrace.arrays import Floats, Ints
-from viatrace.parallel import map_partitions
+from viatrace.parallel import map_locally
 from viatrace.road.choice.exact.factors import DivergenceError
 from viatrace.road.choice.exact.solution import Batch, Solution
 from viatrace.road.choice.mdp import Mdp
@@ -29,7 +30,7 @@ EFFECTS_BARRIER = 0.3
 
 
 class _Group(NamedTuple):
-    period: int
+    context: int
     rows: Ints
     batch: Batch
     counts: csr_array  # (rows, turns)
@@ -48,14 +49,13 @@ class Likelihood:
         self.mdp, self.effects, self.routes = mdp, effects, len(routes)
         counts, weight = mdp.turn_counts(routes), routes.weight
         self.groups = [
-            _Group(period, rows, batch, counts[rows], weight[rows])
-            for period, rows, batch in mdp.batches(routes.trips)
+            _Group(context, rows, batch, counts[rows], weight[rows])
+            for context, rows, batch in mdp.batches(routes.trips)
         ]
         self.barrier = BARRIER_SHARE * counts.nnz / mdp.turns.links
         # Threads take whole groups if there are several, or else the classes of the only one.
-        threads = replace(settings, scheduler=None)
-        alone = replace(threads, workers=1)
-        self._outer, self._inner = (threads, alone) if len(self.groups) > 1 else (alone, threads)
+        alone = replace(settings, workers=1)
+        self._outer, self._inner = (settings, alone) if len(self.groups) > 1 else (alone, settings)
 
     def log_probability(self, parameters: Floats) -> Floats:
         """ln P of each route; −inf for all if the sums diverge."""
@@ -69,22 +69,23 @@ class Likelihood:
 
     def loss(self, parameters: Floats) -> tuple[float, Floats] | None:
         """Minus the log-likelihood, with the barrier, and its gradient; None if it diverges."""
+        losses = map_locally(partial(self._group_loss, parameters), self.groups, self._outer)
         try:
-            parts = list(map_partitions(self._group_loss, parameters, self.groups, self._outer))
+            parts = list(losses)
         except DivergenceError:
             return None
         return sum(loss for loss, _ in parts), np.sum([gradient for _, gradient in parts], axis=0)
 
     def _solve(self, parameters: Floats, group: _Group) -> tuple[list[_SolvedBatch], Floats]:
         """Each class's solution, and (classes, rows) ln P(class and route)."""
-        solved = list(map_partitions(self._solve_class, group, list(parameters), self._inner))
+        solved = list(map_locally(partial(self._solve_class, group), parameters, self._inner))
         log_share = parameters[:, -1:] - logsumexp(parameters[:, -1])
         return solved, np.array([one.log_probability for one in solved]) + log_share
 
     def _solve_class(self, group: _Group, row: Floats) -> _SolvedBatch:
         features = self.mdp.features
         coefficients, effects = np.split(row[:-1], [len(features.columns)])
-        utility = features.weigh(coefficients, group.period) + self.effects @ effects
+        utility = features.weigh(coefficients, group.context) + self.effects @ effects
         solution = Solution(group.batch, utility)
         return _SolvedBatch(solution, group.counts @ utility - solution.value)
 
@@ -99,12 +100,11 @@ class Likelihood:
         loss = barrier * sum(one.solution.loopiness for one in solved)
         loss -= (group.weight * (best + np.log(total))).sum()
 
-        def gradient(_: None, latent: int) -> Floats:
+        def gradient(latent: int) -> Floats:
             weight = membership[latent]
             excess = solved[latent].solution.turn_flows(weight, barrier) - weight @ group.counts
             by_odds = softmax(parameters[:, -1])[latent] * group.weight.sum() - weight.sum()
-            by_coefficient = self.mdp.features.total(excess, group.period)
+            by_coefficient = self.mdp.features.total(excess, group.context)
             return np.concatenate([by_coefficient, excess @ self.effects, [by_odds]])
 
-        rows = map_partitions(gradient, None, range(len(parameters)), self._inner)
-        return loss, np.array(list(rows))
+        return loss, np.array(list(map_locally(gradient, range(len(parameters)), self._inner)))

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from viatrace.errors import InputError, option
+from viatrace.errors import InputError, nearest, option
 from viatrace.io.results import Finding, caveat, note
 from viatrace.io.tables.values import to_text
 from viatrace.io.toml import faults_at
@@ -17,7 +17,7 @@ from viatrace.road.choice.inputs.route_lists import NO_WEIGHT
 from viatrace.road.choice.mdp import Mdp
 from viatrace.road.choice.specification import segments
 from viatrace.road.choice.specification.design import ON_REQUEST, Factor, FeatureDesign
-from viatrace.road.choice.specification.expressions import names_in, nearest, parse, quoted
+from viatrace.road.choice.specification.expressions import names_in, parse, quoted
 from viatrace.road.choice.specification.file import FREE, MOST_FEATURES, Entry, Specification
 from viatrace.road.choice.specification.link_size import LINK_SIZE, REFERENCE
 from viatrace.road.choice.specification.segments import Segments, TripVariable

@@ -1,13 +1,11 @@
 """A user's expression: SQL that Polars parses, held to arithmetic on one row at a time."""
 
 import re
-from collections.abc import Collection
-from difflib import get_close_matches
 from functools import lru_cache
 
 import polars as pl
 
-from viatrace.errors import InputError
+from viatrace.errors import InputError, nearest
 
 MOST_CHARACTERS = 1000
 FUNCTIONS = (
@@ -55,11 +53,3 @@ def evaluate(text: str, columns: dict[str, pl.Series], rows: int) -> pl.Series:
 def quoted(name: str) -> str:
     """A column's name as an expression."""
     return name if re.fullmatch(r"[^\W\d]\w*", name) else '"{}"'.format(name.replace('"', '""'))
-
-
-def nearest(name: str, known: Collection[str]) -> str:
-    """A sentence that mends a typo, or else lists what there is."""
-    by_lower = {other.lower(): other for other in known}
-    if near := get_close_matches(name.lower(), by_lower, 1):
-        return f'Nearest: "{by_lower[near[0]]}".'
-    return f"Choose from {', '.join(list(known)[:40])}."

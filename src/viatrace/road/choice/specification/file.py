@@ -6,9 +6,9 @@ from numbers import Real
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
-from viatrace.errors import InputError, option
+from viatrace.errors import InputError, nearest, option
 from viatrace.io.toml import faults_at, read_toml
-from viatrace.road.choice.specification.expressions import names_in, nearest, parse, quoted
+from viatrace.road.choice.specification.expressions import names_in, parse, quoted
 from viatrace.road.choice.specification.segments import GROUPS, MOST_SEGMENTS
 from viatrace.road.choice.specification.trip_attributes import needs_empty_trips
 

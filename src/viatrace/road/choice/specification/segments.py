@@ -13,11 +13,10 @@ import numpy as np
 import polars as pl
 
 from viatrace.arrays import Floats, Ints, ranges, starts_of
-from viatrace.errors import InputError
+from viatrace.errors import InputError, nearest
 from viatrace.io.results import Finding, Private, caveat, note
 from viatrace.io.results.privacy import FEW
 from viatrace.io.tables.values import to_text
-from viatrace.road.choice.specification.expressions import nearest
 from viatrace.road.choice.specification.trip_attributes import (
     FLAG_WORDS,
     column_for,

@@ -6,10 +6,10 @@ from collections.abc import Collection, Mapping
 import numpy as np
 import polars as pl
 
-from viatrace.errors import InputError
+from viatrace.errors import InputError, nearest
 from viatrace.io.tables.values import is_given, to_flags, to_numbers, to_text
 from viatrace.io.toml import faults_at
-from viatrace.road.choice.specification.expressions import evaluate, names_in, nearest
+from viatrace.road.choice.specification.expressions import evaluate, names_in
 from viatrace.road.link_times.clock import in_peak, time_of_day
 from viatrace.road.routing.routes import NO_HOUR, Trips
 

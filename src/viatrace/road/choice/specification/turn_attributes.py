@@ -9,10 +9,10 @@ import numpy as np
 import polars as pl
 
 from viatrace.arrays import Floats
-from viatrace.errors import InputError
+from viatrace.errors import InputError, nearest
 from viatrace.io.tables.values import to_text
 from viatrace.road.choice.mdp import Mdp
-from viatrace.road.choice.specification.expressions import evaluate, names_in, nearest
+from viatrace.road.choice.specification.expressions import evaluate, names_in
 from viatrace.road.network.capacity import hourly_capacity
 
 PREVIOUS = "previous_"
