@@ -1,4 +1,5 @@
 import datetime as dt
+import re
 
 import numpy as np
 import polars as pl
@@ -206,7 +207,12 @@ def test_links_of_one_vehicle_are_not_shared_however_much_traffic_it_stands_for(
     shared = result.flows.filter("shared")["link_id"]
     assert study.trips["origin_link"][20] in shared
     assert len(shared) < 20
-    assert road.assign(study.model, result).flows.filter("shared")["link_id"].equals(shared)
+    assigned, predicted = (load(study.model, result) for load in (road.assign, road.predict))
+    assert assigned.flows.filter("shared")["link_id"].equals(shared)
+    assert predicted.flows.filter("shared")["link_id"].equals(shared)
+    overloaded = finding(predicted, "overloaded")
+    hidden = [link for link in re.findall(r"link (L\d+)", overloaded.text) if link not in shared]
+    assert overloaded.public.count("one link") == len(hidden) > 0
 
 
 def test_one_count_gives_one_factor_and_says_so(study):

@@ -97,8 +97,7 @@ class Demand:
         """The length of the period that the trips cover, if it is known."""
         self.periods: list[dict[str, Any]] = []
         """The `name`, `hours` and `clock` of each period that was calibrated."""
-        self.shared: pl.Series | None = None
-        """If it was calibrated from a fleet, the ids of the links that several vehicles drove."""
+        self._shared: pl.Series | None = None
         self._notes: list[Finding] = []
         self._stated = None if classes is None else read_classes(classes, settings)
         result = None if isinstance(source, Observed) else as_result(source)
@@ -142,7 +141,7 @@ class Demand:
         self.periods, self.files = result.summary["periods"], ()
         self.hours = self.periods[0]["hours"] if len(self.periods) == 1 else None
         if "shared" in result.flows:
-            self.shared = result.flows.filter("shared")["link_id"]
+            self._shared = result.flows.filter("shared")["link_id"]
         if self.zones is None and "zones" in result.tables:
             self.zones = result.scan("zones")
         if result.folder is not None:
@@ -192,6 +191,16 @@ class Demand:
         if others := describe_tally(tally, besides=USED):
             return [note("routes_left_out", f"Routes left out of the trips: {others}.", **tally)]
         return self._notes
+
+    def with_fleet_shared(self, flows: pl.DataFrame) -> pl.DataFrame:
+        """If it was calibrated from a fleet, add whether several vehicles drove each link."""
+        if self._shared is None:
+            return flows
+        shared = pl.col("link_id").is_in(self._shared.implode())
+        if "base_flow" in flows:
+            # Traffic that a scenario sends down a quiet street is not that of the few who drove it.
+            shared |= pl.col("flow") > 2 * pl.col("base_flow")
+        return flows.select(pl.exclude("geometry"), shared.alias("shared"), pl.col("^geometry$"))
 
     def on(self, mdp: Mdp) -> tuple[Trips, Ints]:
         """As `legs`, with each place on a two-way street facing the way that suits its trip."""

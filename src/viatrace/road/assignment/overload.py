@@ -45,7 +45,7 @@ def overloaded_links(
     for row in worst.iter_rows(named=True):
         load = f"{row['hourly_flow']:,.0f} an hour against {row['capacity']:,.0f}"
         ids.append(f"{row['street']} (link {row['link_id']}), {load}")
-        plain.append(f"{row['street']}, {load}")
+        plain.append(f"{row['street'] if row.get('shared', True) else 'one link'}, {load}")
     text = "If these trips are all made in one hour, " if assumed else "In the busiest hour, "
     text += "1 link is" if len(table) == 1 else "{links:,} links are"
     text += (

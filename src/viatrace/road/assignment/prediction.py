@@ -109,6 +109,7 @@ def predict(
         rows, links = found.routes(), _links(editor.network, found, traced)
         links = with_change(links, found.closed, link_table(base.mdp.network, found.base_flows()))
         links = with_shared(links, demand.table.frame, [rows["links"], found.base_rows["links"]])
+        links = demand.with_fleet_shared(links)
         appraisal, findings = found.appraisal(learned, editor, what_if.others)
         tables |= {"appraisal": appraisal, "edits": editor.table}
         findings += largest_gain(links)
@@ -116,6 +117,7 @@ def predict(
         outcome = find_outcome(choice, base, demand, selected)
         rows, links = outcome.rows, _links(other, outcome, traced)
         links = with_shared(links, demand.table.frame, [rows["links"]])
+        links = demand.with_fleet_shared(links)
     networks = [part.scenario.mdp.network for part in parts] or [other]
     overloaded, caveats = overloaded_links(networks, links, demand, compared=compared)
     tables |= {"overloaded": overloaded} if len(overloaded) else {}

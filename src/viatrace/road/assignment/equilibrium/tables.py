@@ -49,13 +49,7 @@ def flows_table(
         )
         most = np.maximum(flow, values.get("base_flow", 0.0))
         values["shared"] = most > made["trips"].top_k(FEW - 1).to_numpy().sum() + 0.5
-    elif (shared := study.demand.shared) is not None:
-        # Traffic that a scenario sends down a quiet street is not that of the few who drove it.
-        diverted = flow > 2 * values.get("base_flow", flow)
-        values["shared"] = case.network.links["link_id"].is_in(shared.implode()) | pl.Series(
-            diverted
-        )
-    return link_table(case.network, values).fill_nan(None)
+    return study.demand.with_fleet_shared(link_table(case.network, values).fill_nan(None))
 
 
 def turns_table(case: Solved, base: Solved | None) -> pl.DataFrame:
