@@ -172,6 +172,8 @@ def test_a_matrix_of_zones_stays_one_and_carries_its_zones(study, tmp_path, samp
     assigned = road.assign(study.model, result.save(tmp_path / "demand"))
     assert assigned.flows["flow"].to_numpy() == pytest.approx(result.flows["flow"], abs=0.5)
     assert "origin_zone" in viatrace.load(tmp_path / "demand").demand
+    # Its zones are stored in WGS 84, whatever the user's other files are in.
+    assert road.assign(study.model, result, crs="bd09").flows.equals(assigned.flows)
 
 
 def test_congestion_in_the_loop_meets_counts_that_free_flow_cannot(study):

@@ -14,7 +14,7 @@ from viatrace.io.results import Calibration, Finding, Result, caveat, describe_t
 from viatrace.io.tables import Column, Schema, Source, Table, files_on_disk, pick_schema, read_table
 from viatrace.road.assignment.classes import CLASS_COLUMNS, Classes, find_classes, read_classes
 from viatrace.road.assignment.matrices import read_matrix_file, read_square_matrix
-from viatrace.road.assignment.places import Access, connector_legs, face, read_zones, zone_legs
+from viatrace.road.assignment.places import Access, connector_legs, face, zone_legs, zone_streets
 from viatrace.road.choice.inputs.common import DEPART, with_departures
 from viatrace.road.choice.inputs.observed import Observed, RouteSource
 from viatrace.road.choice.inputs.route_lists import (
@@ -34,6 +34,7 @@ from viatrace.road.network import Network
 from viatrace.road.network.centroids import zone_numbers
 from viatrace.road.network.places import degrees, in_metres
 from viatrace.road.network.turns import Turns
+from viatrace.road.network.zones import read_zone_shapes
 from viatrace.road.routing.routes import DRIVER_COLUMNS, NO_HOUR, Trips
 from viatrace.settings import Settings
 
@@ -85,7 +86,7 @@ class Demand:
     ) -> None:
         """With `own_zones`, the network has centroids, so its zones need no shapes. `segments` are
         those of the model that will route it, and with `drivers` it asks who travels and when."""
-        self.zones, self.settings = zones, settings
+        self.zones, self.settings, self._zone_settings = zones, settings, settings
         self.attributes = [] if segments is None else segments.attributes
         self._asked = {*DRIVER_COLUMNS} if drivers else set()
         about: pl.DataFrame | None = None
@@ -143,7 +144,7 @@ class Demand:
         if "shared" in result.flows:
             self._shared = result.flows.filter("shared")["link_id"]
         if self.zones is None and "zones" in result.tables:
-            self.zones = result.scan("zones")
+            self.zones, self._zone_settings = result.scan("zones"), Settings()
         if result.folder is not None:
             self.files = (str(result.folder / result.summary["tables"]["demand"]["file"]),)
         return result.scan("demand").collect()
@@ -236,6 +237,11 @@ class Demand:
         mixed, leg = mdp.segments.mixed(legs)
         return mixed, row[leg], list(mdp.segments.unplaced(first, mixed=True))
 
+    def zone_shapes(self, network: Network) -> tuple[Table, np.ndarray]:
+        """The table of the zones that were given, and their shapes in the network's metres."""
+        assert self.zones is not None
+        return read_zone_shapes(self.zones, network, self._zone_settings)
+
     def network_zones(self, network: Network) -> tuple[pl.Series, Ints]:
         """The zones that the trips name, which must be the network's own, and (2, rows) those at
         the ends of each row."""
@@ -279,8 +285,8 @@ class Demand:
         return access.nearest(xy, access.main)
 
     def _zone_legs(self, access: Access) -> tuple[Ints, Ints, Ints]:
-        assert self.zones is not None
-        zones, links = read_zones(self.zones, access, self.settings)
+        zones, shapes = self.zone_shapes(access.network)
+        links = zone_streets(shapes, access)
         ends = []
         for end in _PREFIXES:
             ids = self.table.frame[f"{end}_zone"]

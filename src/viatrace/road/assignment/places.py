@@ -9,7 +9,6 @@ from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
 from viatrace.arrays import Floats, Ints, ranges, run_of, starts_of, totals
-from viatrace.io.tables import Source, Table
 from viatrace.road.choice.exact.solution import Solution
 from viatrace.road.choice.mdp import Mdp
 from viatrace.road.link_times.groups import class_ranks
@@ -17,10 +16,8 @@ from viatrace.road.network import Network
 from viatrace.road.network.centroids import LinkSets
 from viatrace.road.network.places import link_lines
 from viatrace.road.network.turns import Turns
-from viatrace.road.network.zones import read_zone_shapes
 from viatrace.road.routing.routes import NO_HOUR, Trips
 from viatrace.road.routing.shortest import can_arrive
-from viatrace.settings import Settings
 
 # A place further than this from every road is off the map.
 SNAP_M = 1000.0
@@ -94,9 +91,8 @@ def face(mdp: Mdp, origin: Ints, destination: Ints) -> tuple[Ints, Ints]:
     return starts[best][same], ends[best][same]
 
 
-def read_zones(source: Source, access: Access, settings: Settings) -> tuple[Table, LinkSets]:
-    """The zones, and the streets that load each. One that is off the map has the link -1."""
-    table, shapes = read_zone_shapes(source, access.network, settings)
+def zone_streets(shapes: np.ndarray, access: Access) -> LinkSets:
+    """The streets that load each zone. One that is off the map has the link -1."""
     centres = shapely.bounds(shapely.centroid(shapes))[:, :2]
     streets = access.frontages()
     middles = shapely.line_interpolate_point(access.lines[streets], 0.5, normalized=True)
@@ -117,7 +113,7 @@ def read_zones(source: Source, access: Access, settings: Settings) -> tuple[Tabl
     sizes = np.bincount(zone)
     kept = np.minimum(sizes, np.clip(ALL_ZONE_LINKS // len(shapes), *ZONE_LINKS))
     chosen = np.lexsort((street, zone))[ranges(starts_of(sizes)[:-1], kept)]
-    return table, LinkSets(starts_of(kept), link[chosen])
+    return LinkSets(starts_of(kept), link[chosen])
 
 
 def zone_legs(

@@ -7,6 +7,7 @@ import polars as pl
 import shapely
 from scipy.special import stdtrit
 
+from viatrace.io.tables.geometry import wkb_of
 from viatrace.road.assignment.counts.balance import DRAWS, Balanced
 from viatrace.road.assignment.counts.sites import USED, TrafficCounts
 from viatrace.road.assignment.demand import Demand
@@ -14,7 +15,6 @@ from viatrace.road.assignment.outcomes import FLOW_DECIMALS
 from viatrace.road.assignment.scenarios.appraisal import LEVEL
 from viatrace.road.choice.tables import link_table
 from viatrace.road.network import Network
-from viatrace.road.network.zones import read_zone_shapes
 
 CONTRADICTS, OTHER_PERIOD = "contradicts", "other_period"
 SDS = float(stdtrit(DRAWS - 1, 0.5 + LEVEL / 2))  # on either side of an interval's middle
@@ -33,11 +33,11 @@ def demand_tables(periods: Sequence[Balanced]) -> dict[str, pl.DataFrame]:
 
 
 def zone_table(demand: Demand, network: Network) -> pl.DataFrame:
-    assert demand.zones is not None and network.projection is not None
-    table, shapes = read_zone_shapes(demand.zones, network, demand.settings)
+    assert network.projection is not None
+    table, shapes = demand.zone_shapes(network)
     to_degrees = network.projection.to_degrees
     shapes = shapely.transform(shapes, lambda xy: np.column_stack(to_degrees(*xy.T)))
-    return table.frame.select("zone_id", geometry=pl.Series(shapely.to_wkb(shapes).tolist()))
+    return table.frame.select("zone_id", geometry=wkb_of(shapes))
 
 
 def flow_table(
