@@ -217,6 +217,18 @@ def test_links_of_one_vehicle_are_not_shared_however_much_traffic_it_stands_for(
     assert overloaded.public.count("one link") == len(hidden) > 0
 
 
+@pytest.mark.parametrize(("periods", "hours"), [(["7-10", "16-19"], 3), (["AM"], 1)])
+def test_a_prediction_overloads_what_an_hour_of_the_calibration_would(study, periods, hours):
+    counts = study.counts.head(12).select("link_id", pl.col("count") * hours)
+    counts = counts.join(pl.DataFrame({"period": periods}), how="cross")
+    all_day = pl.datetime(2025, 3, 18, pl.int_range(pl.len()) % 24)
+    trips = study.trips.with_columns(depart=all_day) if hours == 1 else study.trips
+    result = road.predict(study.model, study.calibrate(counts, trips))
+    over = result.overloaded.join(result.flows, "link_id")
+    hourly = over["flow"] / hours / len(periods)
+    assert over["hourly_flow"].to_numpy() == pytest.approx(hourly, rel=0.05)
+
+
 def test_one_count_gives_one_factor_and_says_so(study):
     result = study.calibrate(study.counts.head(1))
     assert result.counts["geh"][0] < 0.5

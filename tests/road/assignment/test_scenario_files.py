@@ -6,11 +6,11 @@ from hypothesis import strategies as st
 
 from tests.road.choice.builders import WUXI, changed, streets
 from viatrace import InputError
+from viatrace.road.assignment.hours import read_hours, spell_hours
 from viatrace.road.assignment.scenarios.appraisal import appraise
 from viatrace.road.assignment.scenarios.cases import Editor
 from viatrace.road.assignment.scenarios.ends import MovedTrips
 from viatrace.road.assignment.scenarios.file import read_scenario
-from viatrace.road.assignment.scenarios.hours import read_hours, spell_hours
 from viatrace.road.network import build_network
 from viatrace.road.network.capacity import hourly_capacity
 from viatrace.road.network.named_links import find_links

@@ -315,3 +315,5 @@ def test_a_prediction_names_the_links_that_it_overloads(fitted, tmp_path):
     assert result.edits["link_ids"].to_list() == [["2.2-3.2"]]
     spread = crowd.join(pl.DataFrame({"depart": ["08:00", "09:00"]}), how="cross")
     assert "overloaded" not in predict(fitted(), spread.with_columns(trips=500)).tables
+    peak = crowd.join(pl.DataFrame({"depart": ["07:45", "08:15"]}), how="cross")
+    assert "overloaded" in predict(fitted(), peak.with_columns(trips=500)).tables

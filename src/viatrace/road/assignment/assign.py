@@ -24,11 +24,11 @@ from viatrace.road.assignment.demand import Demand
 from viatrace.road.assignment.equilibrium import findings, tables
 from viatrace.road.assignment.equilibrium.background import with_background
 from viatrace.road.assignment.equilibrium.comparison import compare_cases
-from viatrace.road.assignment.equilibrium.period import find_period
 from viatrace.road.assignment.equilibrium.record import EquilibriumSolver, Solved, Stopping, Study
 from viatrace.road.assignment.equilibrium.stochastic import ModelAssigner
 from viatrace.road.assignment.equilibrium.supply import supply_notes
 from viatrace.road.assignment.equilibrium.wardrop.assigner import WardropAssigner, in_zone_order
+from viatrace.road.assignment.period import find_period
 from viatrace.road.assignment.scenarios.cases import Editor
 from viatrace.road.assignment.scenarios.file import ScenarioSource, read_scenario
 from viatrace.road.choice.folder import open_model, working_model

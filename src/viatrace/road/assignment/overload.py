@@ -7,6 +7,7 @@ import polars as pl
 
 from viatrace.io.results import Finding, Private, caveat
 from viatrace.road.assignment.demand import Demand
+from viatrace.road.assignment.period import peak_hours
 from viatrace.road.network import Network
 from viatrace.road.network.capacity import hourly_capacity
 
@@ -23,10 +24,10 @@ def overloaded_links(
     if networks[0].profile.active:
         return pl.DataFrame(), []
     capacity = np.min([hourly_capacity(network) for network in networks], axis=0)
-    share, assumed = _busiest_hour(demand)
+    hours = peak_hours(demand)
     table = links.head(len(capacity)).select(
         pl.col("^(link_id|name|road_class|shared)$"),
-        hourly_flow=pl.col("flow") * share,
+        hourly_flow=pl.col("flow") / (hours or 1),
         capacity=capacity,
     )
     table = table.with_columns(saturation=pl.col("hourly_flow") / pl.col("capacity"))
@@ -46,7 +47,7 @@ def overloaded_links(
         load = f"{row['hourly_flow']:,.0f} an hour against {row['capacity']:,.0f}"
         ids.append(f"{row['street']} (link {row['link_id']}), {load}")
         plain.append(f"{row['street'] if row.get('shared', True) else 'one link'}, {load}")
-    text = "If these trips are all made in one hour, " if assumed else "In the busiest hour, "
+    text = "In the busiest hour, " if hours else "If these trips are all made in one hour, "
     text += "1 link is" if len(table) == 1 else "{links:,} links are"
     text += (
         " over capacity: {worst}. Congestion does not respond here, so such flows and their times "
@@ -55,15 +56,3 @@ def overloaded_links(
     worst_named = Private("; ".join(ids), "; ".join(plain))
     finding = caveat("overloaded", text, links=len(table), worst=worst_named)
     return table.drop("shared", strict=False), [finding]
-
-
-def _busiest_hour(demand: Demand) -> tuple[float, bool]:
-    """The share of the trips that leave in it, and whether that is only assumed."""
-    rows = demand.rows
-    if demand.hours:
-        return 1 / demand.hours, False
-    if "depart" not in rows or rows["depart"].has_nulls():
-        return 1.0, True
-    hourly = rows.group_by(pl.col("depart").dt.truncate("1h")).agg(pl.col("trips").sum())
-    trips = hourly["trips"].to_numpy()
-    return float(trips.max() / (trips.sum() or 1)), False

@@ -9,7 +9,7 @@ import polars as pl
 from viatrace.arrays import Flags
 from viatrace.errors import InputError, option, require_within
 from viatrace.road.assignment.counts.sites import USED, TrafficCounts
-from viatrace.road.assignment.scenarios.hours import DAY_MINUTES, clock_of, read_hours, spell_hours
+from viatrace.road.assignment.hours import DAY_MINUTES, clock_of, read_hours, spell_hours
 
 MOST_COUNTS = 1000  # in a period: the fit's work grows with their cube
 LEAST_COVER = 0.5  # of a period, for a count to be scaled up to all of it

@@ -10,8 +10,8 @@ from viatrace.arrays import Flags, Floats, Ints
 from viatrace.errors import InputError, option, require_choice
 from viatrace.io.results import Finding, caveat, note
 from viatrace.io.toml import faults_at
+from viatrace.road.assignment.hours import DAY_MINUTES, spell_hours
 from viatrace.road.assignment.scenarios.file import CHANGES, Edit, Scenario
-from viatrace.road.assignment.scenarios.hours import DAY_MINUTES, spell_hours
 from viatrace.road.assignment.scenarios.new_links import new_links
 from viatrace.road.assignment.scenarios.wording import describe_edit
 from viatrace.road.link_times.clock import time_of_day

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 from viatrace.arrays import Flags
 from viatrace.errors import InputError, option
 from viatrace.io.toml import faults_at, read_toml
-from viatrace.road.assignment.scenarios.hours import read_hours
+from viatrace.road.assignment.hours import read_hours
 from viatrace.road.network.capacity import MOST_BETA
 from viatrace.road.network.named_links import LinkChoice, is_file
 

@@ -4,8 +4,8 @@ import polars as pl
 
 from viatrace.arrays import Ints
 from viatrace.io.results.wording import listed, name_key
+from viatrace.road.assignment.hours import spell_hours
 from viatrace.road.assignment.scenarios.file import Edit
-from viatrace.road.assignment.scenarios.hours import spell_hours
 from viatrace.road.network import Network
 
 MOST_NAMED = 3

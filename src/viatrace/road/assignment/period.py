@@ -12,7 +12,7 @@ from viatrace.errors import InputError, option, require_within
 from viatrace.io.results import Finding, caveat, note
 from viatrace.io.toml import faults_at
 from viatrace.road.assignment.demand import Demand
-from viatrace.road.assignment.scenarios.hours import clock_of, read_hours, span_starts, spell_hours
+from viatrace.road.assignment.hours import clock_of, read_hours, span_starts, spell_hours
 
 HOUR_S = 3600
 PEAK_HOURS = 3.0  # departures that span more are no single state of traffic
@@ -32,8 +32,7 @@ def find_period(period: str | float | None, demand: Demand) -> DemandPeriod:
         return _of_calibration(period, demand)
     rows = demand.rows
     every = np.ones(len(rows), np.bool_)
-    # A calibrated trip stands for many in the hours of the counts, whenever it left itself.
-    timed = "depart" in rows and rows["depart"].count() > 0 and demand.draws is None
+    timed = _is_timed(demand)
     if period is None:
         if timed:
             return _of_departures(rows)
@@ -62,6 +61,20 @@ def find_period(period: str | float | None, demand: Demand) -> DemandPeriod:
     count = max(days.drop_nulls().n_unique(), 1)
     stated = _between(minutes) + f" on {count:,} days together" * (count > 1)
     return DemandPeriod(inside, length / 60 * count, clock, [], stated)
+
+
+def peak_hours(demand: Demand) -> float | None:
+    """How long the trips would take at the rate of their busiest hour; None if nothing says."""
+    if len(demand.periods) > 1:
+        trips = demand.rows["trips"].to_numpy()
+        spans = (_of_calibration(calibrated["name"], demand) for calibrated in demand.periods)
+        return float(trips.sum() / max(trips @ span.inside / span.hours for span in spans))
+    return _of_departures(demand.rows).hours if _is_timed(demand) else demand.hours
+
+
+def _is_timed(demand: Demand) -> bool:
+    """A calibrated trip stands for many in the hours of the counts, whenever it left itself."""
+    return "depart" in demand.rows and demand.rows["depart"].count() > 0 and demand.draws is None
 
 
 def _over(hours: float) -> str:

@@ -1,4 +1,4 @@
-"""The hours of the day in which an edit holds, as a flag for each minute."""
+"""Hours of the day, such as those of an edit or of a count, as a flag for each minute."""
 
 import re
 
