@@ -199,7 +199,10 @@ def test_congestion_in_the_loop_meets_counts_that_free_flow_cannot(study):
 def test_a_days_counts_are_not_taken_for_an_hours(study):
     daily = study.counts.select("link_id", pl.col("count") * 12)
     assert finding(study.calibrate(daily), "congestion_over_capacity")
-    assert finding(study.calibrate(daily, period=12), "congestion_settled")
+    twelve = study.calibrate(daily, period=12)
+    assert finding(twelve, "congestion_settled")
+    closed = road.assign(study.city.links, twelve, close=CLOSED, period="7-9", gap=1e-2)
+    assert closed.summary["period"] == "over 12 hours"
 
 
 def test_links_of_one_vehicle_are_not_shared_however_much_traffic_it_stands_for(study):

@@ -52,7 +52,9 @@ def find_period(period: str | float | None, demand: Demand) -> DemandPeriod:
     clock = clock_of(minutes)
     begin, length = round(60 * clock[0]), int(minutes.sum())
     if not timed:
-        return DemandPeriod(every, demand.hours or length / 60, clock, [], _between(minutes))
+        hours = demand.hours or length / 60
+        stated = _between(minutes) if hours == length / 60 else _over(hours)
+        return DemandPeriod(every, hours, clock, [], stated)
     depart = rows["depart"].dt.replace_time_zone(None)
     inside = minutes[_minute(depart).fill_null(begin).to_numpy()]
     days = (depart - pl.Series([begin * 60_000], dtype=pl.Duration("ms"))).dt.date().filter(inside)
