@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from textwrap import TextWrapper
 from typing import Any, Literal, ParamSpec, Protocol, Self, TypeVar, get_args
 from zoneinfo import ZoneInfo
 
@@ -129,10 +130,12 @@ def described_arguments(documented: object) -> dict[str, str]:
 SHARED = dict.fromkeys(Settings.__annotations__, "") | described_arguments(Settings)
 
 
-def documented(function: Callable[P, R]) -> Callable[P, R]:
-    """Add to a function's `Args:` the shared options that it takes."""
-    text = inspect.getdoc(function) or ""
-    shared = (name for name in inspect.signature(function).parameters if name in SHARED)
-    lines = [f"    {name}: {SHARED[name]}" for name in shared]
-    function.__doc__ = "\n".join([text if "\nArgs:" in text else f"{text}\n\nArgs:", *lines])
+def documented(function: Callable[P, R], shared: Mapping[str, str] = SHARED) -> Callable[P, R]:
+    """Add to a function's `Args:` the `shared` arguments that it takes."""
+    own, taken = described_arguments(function), inspect.signature(function).parameters
+    described = {**shared, **own}
+    wrap = TextWrapper(100, subsequent_indent=8 * " ", break_on_hyphens=False).fill
+    lines = [wrap(f"    {n}: {described[n]}") for n in {**taken, **own} if n in described]
+    text = (inspect.getdoc(function) or "").partition("\n\nArgs:")[0]
+    function.__doc__ = "\n".join([text, "", "Args:", *lines])
     return function

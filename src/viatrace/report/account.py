@@ -11,7 +11,7 @@ from viatrace.io.results import Finding, Result
 from viatrace.report import privacy
 from viatrace.report.draw import DataTable, Figure
 from viatrace.report.draw.page import Chapter, Section, Tile
-from viatrace.report.source import Draw, ResultSource, attempt, load, require
+from viatrace.report.source import Draw, ResultSource, attempt, load, public, require
 
 MEANINGS = {
     "used": "Read and used",
@@ -82,12 +82,9 @@ MEANINGS = {
 _INPUTS = {"gps": "GPS fixes", "network": "Map", "trains": "Train times", "pois": "Places"}
 
 
+@public
 def tally(source: ResultSource) -> Figure:
-    """What became of every row of each input.
-
-    Args:
-        source: A result or its folder.
-    """
+    """What became of every row of each input."""
     rows = [
         (name, outcome.replace("_", " ").capitalize(), count, count / total, MEANINGS.get(outcome))
         for name, counts in _tallies(load(source))
@@ -111,13 +108,9 @@ def _tallies(result: Result) -> Iterator[tuple[str, Mapping[str, int]]]:
             yield _INPUTS.get(name, name.replace("_", " ").capitalize()), counts
 
 
+@public
 def settings(source: ResultSource, *, identify: bool = False) -> Figure:
-    """How the result was made.
-
-    Args:
-        source: A result or its folder.
-        identify: Show ids, dates, whole traces and what few vehicles did.
-    """
+    """How the result was made."""
     given = privacy.settings(load(source).summary, identify)
     rows = [(name, _in_words(value)) for name, value in given.items() if value is not None]
     require(rows, "settings")

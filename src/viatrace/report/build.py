@@ -10,20 +10,17 @@ from viatrace.report.account import Page, chapter
 from viatrace.report.draw.page import Chapter, Section, render_page
 from viatrace.report.rail import pages as rail
 from viatrace.report.road import pages as road
-from viatrace.report.source import ResultSource, load
+from viatrace.report.source import ResultSource, load, public
 
 PAGES = road.PAGES | rail.PAGES
 _DEMO_PARTS = "road", "rail", "demand", "closure"
 
 
+@public
 def html(source: ResultSource, *, identify: bool = False) -> str:
     """The report of a result or a result folder, as one self-contained page.
 
     It is fit to pass on, unless `identify` adds ids, dates, whole traces and riders' times.
-
-    Args:
-        source: A result or its folder.
-        identify: Show ids, dates, whole traces and what few vehicles did.
     """
     result = load(source)
     chapters, metros = _chapters(result, identify), type(result) in rail.PAGES
@@ -31,12 +28,12 @@ def html(source: ResultSource, *, identify: bool = False) -> str:
     return render_page(chapters[0].title, chapters, footer)
 
 
+@public
 def write(folder: str | Path, *, identify: bool = False) -> Path:
     """Add report.html to a result folder, or replace the one that viatrace wrote there.
 
     Args:
         folder: A folder that a command or `save` wrote.
-        identify: Show ids, dates, whole traces and what few vehicles did.
     """
     folder = Path(folder).expanduser()
     add_file(folder, REPORT, html(folder, identify=identify).encode())

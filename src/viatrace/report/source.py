@@ -4,20 +4,32 @@ import warnings
 from collections.abc import Callable, Iterator
 from inspect import signature
 from pathlib import Path
-from typing import TypeAlias
+from typing import ParamSpec, TypeAlias, TypeVar
 
 import polars as pl
 
 from viatrace.errors import InputError
 from viatrace.io.results import Result
 from viatrace.report.draw import Figure
+from viatrace.settings import documented
 
+P = ParamSpec("P")
+R = TypeVar("R")
 ResultSource: TypeAlias = Result | str | Path
 Draw = Callable[..., Figure]
+_ARGUMENTS = {
+    "source": "A result or its folder.",
+    "identify": "Show ids, dates, whole traces and what few vehicles did.",
+}
 
 
 class NothingToDrawError(InputError):
     """The result does not hold what the figure shows."""
+
+
+def public(function: Callable[P, R]) -> Callable[P, R]:
+    """A function of `viatrace.report`, whose `Args:` gain those that they all share."""
+    return documented(function, _ARGUMENTS)
 
 
 def load(source: ResultSource) -> Result:

@@ -6,7 +6,7 @@ from viatrace.io.results import Inference, MethodComparison
 from viatrace.report.draw import Axis, Figure, Mark, Panel, View, charts
 from viatrace.report.draw.palette import BLUE, GREY, LIGHT, NAVY, ORANGE, Scale, solid
 from viatrace.report.rail.words import station_words
-from viatrace.report.source import ResultSource, find, read, some
+from viatrace.report.source import ResultSource, find, public, read, some
 
 FAINT_DENSITY = 0.01  # of the peak; the axis ends with the last egress that is likelier
 TRAINS = {f"train {k}": name for k, name in enumerate(["1st", "2nd", "3rd", "A later"], 1)}
@@ -16,12 +16,9 @@ PRIOR, MEAN = solid(GREY, "Mean of journeys with one train"), solid(ORANGE, "Fit
 HEIGHT = 180
 
 
+@public
 def egress_by_iteration(source: ResultSource) -> Figure:
-    """The walk out at each iteration of `aema`, `ema` or `aem`, and by the train chosen.
-
-    Args:
-        source: A result or its folder.
-    """
+    """The walk out at each iteration of `aema`, `ema` or `aem`, and by the train chosen."""
     result = find(source, Inference, MethodComparison)
     table = some(read(result, "attention"), "iterations").with_columns(
         x="egress_s", y=(100 * pl.col("density")).round(4)

@@ -6,7 +6,7 @@ from viatrace.io.results import Inference
 from viatrace.report.draw import Figure, Panel, View, charts
 from viatrace.report.draw.palette import BLUE, GREY, ORANGE, SKY, WASH, Scale, solid
 from viatrace.report.rail.words import assigned, day_minutes, station_words
-from viatrace.report.source import ResultSource, find, read, require, some
+from viatrace.report.source import ResultSource, find, public, read, require, some
 
 PROBABILITY_EDGES = 0.5, 0.8, 0.95
 FAINT_DENSITY = 0.01  # of the peak; the axis ends with the last egress that is likelier
@@ -21,12 +21,9 @@ FITS = {
 FIT_SCALE = Scale("", [WASH, SKY, BLUE, ORANGE], list(FITS.values()))
 
 
+@public
 def train_fit(source: ResultSource) -> Figure:
-    """Whether the trains explain the exits, for each line, direction and half hour.
-
-    Args:
-        source: A result or its folder.
-    """
+    """Whether the trains explain the exits, for each line, direction and half hour."""
     result = find(source, Inference)
     cells = read(result, "fit").with_columns(
         name=pl.format("{} towards {}", "line", station_words(result, "towards")),
@@ -60,12 +57,9 @@ def train_fit(source: ResultSource) -> Figure:
     )
 
 
+@public
 def itinerary_confidence(source: ResultSource) -> Figure:
-    """How many journeys have an itinerary of each degree of probability.
-
-    Args:
-        source: A result or its folder.
-    """
+    """How many journeys have an itinerary of each degree of probability."""
     journeys = assigned(find(source, Inference))
     return Figure(
         "How sure the itineraries are",
@@ -76,12 +70,9 @@ def itinerary_confidence(source: ResultSource) -> Figure:
     )
 
 
+@public
 def destination_confidence(source: ResultSource) -> Figure:
-    """Where the gates record no exits, how sure the inferred destinations are.
-
-    Args:
-        source: A result or its folder.
-    """
+    """Where the gates record no exits, how sure the inferred destinations are."""
     result = find(source, Inference)
     require("entries_only" in result.summary["figures"], "inferred destinations")
     bands = charts.bands(assigned(result), "destination_probability", PROBABILITY_EDGES, "Journeys")
@@ -94,12 +85,9 @@ def destination_confidence(source: ResultSource) -> Figure:
     )
 
 
+@public
 def convergence(source: ResultSource) -> Figure:
-    """The fit's likelihood and mean egress time at each iteration.
-
-    Args:
-        source: A result or its folder.
-    """
+    """The fit's likelihood and mean egress time at each iteration."""
     steps = read(find(source, Inference), "convergence")
     x = charts.axis("Iteration", steps["iteration"])
     panels = []
@@ -124,12 +112,9 @@ def convergence(source: ResultSource) -> Figure:
     )
 
 
+@public
 def egress_density(source: ResultSource) -> Figure:
-    """The walk from train to gate at the busiest exits, before and after the fit.
-
-    Args:
-        source: A result or its folder.
-    """
+    """The walk from train to gate at the busiest exits, before and after the fit."""
     result = find(source, Inference)
     densities = read(result, "egress").with_columns(
         name=station_words(result), y=(100 * pl.col("density")).round(4)

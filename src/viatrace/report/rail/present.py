@@ -18,7 +18,7 @@ from viatrace.report.rail.words import (
     station_words,
     tile_of,
 )
-from viatrace.report.source import ResultSource, find, read, require, some, stream
+from viatrace.report.source import ResultSource, find, public, read, require, some, stream
 
 ROWS = 12
 NOW, AHEAD = solid(BLUE, "Now"), solid(SKY, "Forecast")
@@ -108,13 +108,9 @@ def _figures(rows: pl.DataFrame, when: str) -> dict[str, str]:
     return place | {when: "value", f"{when}, low": "low", f"{when}, high": "high"}
 
 
+@public
 def trains_now(source: ResultSource, *, identify: bool = False) -> Figure:
-    """The fullest trains now, and those forecast to be fullest in the next half hour.
-
-    Args:
-        source: A result or its folder.
-        identify: Show ids, dates, whole traces and what few vehicles did.
-    """
+    """The fullest trains now, and those forecast to be fullest in the next half hour."""
     result = find(source, Inference)
     now, ahead = _trains(result)
     view = _side_by_side(now, ahead, f"{riders_word(result)} aboard", timed=True)
@@ -129,12 +125,9 @@ def trains_now(source: ResultSource, *, identify: bool = False) -> Figure:
     )
 
 
+@public
 def queues_now(source: ResultSource) -> Figure:
-    """The longest queues on platforms now, and those forecast for the next half hour.
-
-    Args:
-        source: A result or its folder.
-    """
+    """The longest queues on platforms now, and those forecast for the next half hour."""
     result = find(source, Inference)
     now, ahead = _queues(result)
     view = _side_by_side(now, ahead, f"{riders_word(result)} waiting", timed=False)
@@ -148,12 +141,9 @@ def queues_now(source: ResultSource) -> Figure:
     )
 
 
+@public
 def queue_outlook(source: ResultSource) -> Figure:
-    """A platform's queue now and as each of the next trains comes, with those it leaves behind.
-
-    Args:
-        source: A result or its folder.
-    """
+    """A platform's queue now and as each of the next trains comes, with those it leaves behind."""
     result = find(source, Inference)
     longest = some(_queues(result)[1], "forecast queues").head(ROWS)
     rows = read(result, "queues").with_columns(name=platform_words(result), x=day_minutes("time"))

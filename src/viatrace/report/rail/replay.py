@@ -9,7 +9,7 @@ from viatrace.report.draw import DataTable, Figure, Panel, View, charts
 from viatrace.report.draw.page import Tile
 from viatrace.report.draw.palette import BLUE, GREY, ORANGE, Scale, solid
 from viatrace.report.rail.words import QUARTER_MIN, day_minutes, period, station_words
-from viatrace.report.source import ResultSource, find, read, some, stream
+from viatrace.report.source import ResultSource, find, public, read, some, stream
 
 ROWS = 15  # stations in a chart
 MEASURES = {
@@ -59,12 +59,9 @@ def _signed(value: float) -> str:
     return f"{value:+,.{digits}f}".replace("-", "−") if round(value, digits) else "0"
 
 
+@public
 def replay_appraisal(source: ResultSource) -> Figure:
-    """Riders' time and crowding, before and after a change.
-
-    Args:
-        source: A result or its folder.
-    """
+    """Riders' time and crowding, before and after a change."""
     headings = {"base": "Before", "scenario": "After", "change": "Change"}
     headings |= {"low": "Change, low", "high": "Change, high"}
     table = read(find(source, Replay), "appraisal").select(
@@ -79,12 +76,9 @@ def replay_appraisal(source: ResultSource) -> Figure:
     )
 
 
+@public
 def replay_by_time(source: ResultSource) -> Figure:
-    """The time that riders gain and lose, by when they enter.
-
-    Args:
-        source: A result or its folder.
-    """
+    """The time that riders gain and lose, by when they enter."""
     effects = read(find(source, Replay), "effects")
     quarters = effects.group_by(start=day_minutes("period")).agg(_SHARED, value=pl.sum("change_h"))
     quarters = quarters.filter("shared").drop("shared")
@@ -102,12 +96,9 @@ def replay_by_time(source: ResultSource) -> Figure:
     )
 
 
+@public
 def replay_by_station(source: ResultSource) -> Figure:
-    """The time that riders gain and lose, and those who cannot travel, by where they enter.
-
-    Args:
-        source: A result or its folder.
-    """
+    """The time that riders gain and lose, and those who cannot travel, by where they enter."""
     result = find(source, Replay)
     stations = (
         read(result, "effects").group_by("origin").agg(_SHARED, pl.sum("change_h", "unserved"))
@@ -132,12 +123,9 @@ def replay_by_station(source: ResultSource) -> Figure:
     )
 
 
+@public
 def replay_crowding(source: ResultSource) -> Figure:
-    """Riders left behind through the day, before and after a change.
-
-    Args:
-        source: A result or its folder.
-    """
+    """Riders left behind through the day, before and after a change."""
     platforms = find(source, Replay).scan("platforms")
     counts = pl.col("base_left_behind", "left_behind")
     cells = stream(platforms.group_by("line", start=day_minutes("period")).agg(counts.sum()))

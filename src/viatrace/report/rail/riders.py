@@ -10,7 +10,7 @@ from viatrace.io.results import Inference, Pairing, RailSimulation
 from viatrace.report.draw import Figure, View, charts
 from viatrace.report.draw.palette import BLUE, BLUES, GREY, NAVY, ORANGE, SKY, Scale, solid
 from viatrace.report.rail.words import assigned, day_minutes, station_words
-from viatrace.report.source import ResultSource, find, require, some, stream
+from viatrace.report.source import ResultSource, find, public, require, some, stream
 
 PARTS = "access_s", "wait_s", "ride_s", "transfer_s", "egress_s"
 PART = Scale(
@@ -28,12 +28,9 @@ def _period(minutes: int) -> pl.Expr:
     return (day_minutes("tap_in") // minutes * minutes).cast(pl.Int32).alias("start")
 
 
+@public
 def entries(source: ResultSource) -> Figure:
-    """Journeys by the half hour in which they began.
-
-    Args:
-        source: A result or its folder.
-    """
+    """Journeys by the half hour in which they began."""
     result = find(source, Inference, Pairing, RailSimulation)
     journeys = result.scan("taps" if isinstance(result, RailSimulation) else "journeys")
     counts = stream(journeys.group_by(_period(HALF_HOUR_MIN)).len()).drop_nulls().sort("start")
@@ -74,12 +71,9 @@ def _by_part(means: pl.DataFrame, key: str) -> pl.DataFrame:
     )
 
 
+@public
 def journey_time(source: ResultSource) -> Figure:
-    """The mean journey, split into access, wait, ride, transfer and egress.
-
-    Args:
-        source: A result or its folder.
-    """
+    """The mean journey, split into access, wait, ride, transfer and egress."""
     journeys = assigned(find(source, Inference))
     changes = some(time_spent(journeys, pl.col("legs").clip(1, 3)), "assigned journeys")
     names = {1: "Direct", 2: "One change", 3: "More changes"}
@@ -102,12 +96,9 @@ def journey_time(source: ResultSource) -> Figure:
     )
 
 
+@public
 def feasible_trains(source: ResultSource) -> Figure:
-    """How many trains could have been a journey's first, by period.
-
-    Args:
-        source: A result or its folder.
-    """
+    """How many trains could have been a journey's first, by period."""
     scale = Scale("Trains that fit", BLUES, ["1", "2", "3", "4", "5 or more"])
     return Figure(
         "How many trains fit the taps",
@@ -117,12 +108,9 @@ def feasible_trains(source: ResultSource) -> Figure:
     )
 
 
+@public
 def train_choices(source: ResultSource) -> Figure:
-    """Which of the feasible trains riders boarded, by period.
-
-    Args:
-        source: A result or its folder.
-    """
+    """Which of the feasible trains riders boarded, by period."""
     scale = Scale("Train taken", BLUES, ["1st", "2nd", "3rd", "4th", "later"])
     return Figure(
         "Which of them riders took",
@@ -157,13 +145,9 @@ def _shares_by_period(source: ResultSource, column: str, scale: Scale) -> View:
     return View([replace(panel, y=replace(panel.y, high=1.02))])
 
 
+@public
 def timelines(source: ResultSource, *, identify: bool = False) -> Figure:
-    """A few journeys, each from its entry to its exit.
-
-    Args:
-        source: A result or its folder.
-        identify: Show ids, dates, whole traces and what few vehicles did.
-    """
+    """A few journeys, each from its entry to its exit."""
     result = find(source, Inference)
     # Ordered by a hash, so that a rider's row says nothing of when they travelled.
     shuffled = assigned(result).drop_nulls(PARTS).with_columns(order=pl.col("journey_id").hash(0))

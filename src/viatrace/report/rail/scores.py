@@ -7,7 +7,7 @@ import polars as pl
 from viatrace.io.results import MethodComparison
 from viatrace.report.draw import Axis, DataTable, Figure, Mark, Panel, View, charts
 from viatrace.report.draw.palette import BLUE, BLUES, GREY, INK, ORANGE, ORANGES, Scale, solid
-from viatrace.report.source import ResultSource, find, read, some
+from viatrace.report.source import ResultSource, find, public, read, some
 
 PAIRS = 25  # the busiest, in a table
 RANKS = 5  # later trains are counted with the last of these
@@ -66,12 +66,9 @@ def _scores(source: ResultSource) -> pl.DataFrame:
     return scores.sort("whole_right", descending=True, maintain_order=True)
 
 
+@public
 def rail_scores(source: ResultSource) -> Figure:
-    """The table of every method's scores.
-
-    Args:
-        source: A result or its folder.
-    """
+    """The table of every method's scores."""
     scores = _scores(source)
     shown = (
         pl.col(name).alias(heading) for name, (heading, _) in _SCORES.items() if name in scores
@@ -84,12 +81,9 @@ def rail_scores(source: ResultSource) -> Figure:
     )
 
 
+@public
 def pair_scores(source: ResultSource) -> Figure:
-    """Each method's share of itineraries right, between the busiest pairs of stations.
-
-    Args:
-        source: A result or its folder.
-    """
+    """Each method's share of itineraries right, between the busiest pairs of stations."""
     pairs, ends = read(find(source, MethodComparison), "pairs"), ["origin", "destination"]
     direct = pairs.filter(2 * pl.col("direct_journeys") > pl.col("journeys"))
     like = pairs["method"].n_unique() > 1 and len(direct) > 0
@@ -110,12 +104,9 @@ def pair_scores(source: ResultSource) -> Figure:
     )
 
 
+@public
 def method_comparison(source: ResultSource) -> Figure:
-    """The share of journeys that each method gets right, and its error in loads.
-
-    Args:
-        source: A result or its folder.
-    """
+    """The share of journeys that each method gets right, and its error in loads."""
     scores = _scores(source)
     panels = [
         charts.ranked(
@@ -136,12 +127,9 @@ def method_comparison(source: ResultSource) -> Figure:
     )
 
 
+@public
 def confusion(source: ResultSource) -> Figure:
-    """For direct journeys, the train that each method chose against the one ridden.
-
-    Args:
-        source: A result or its folder.
-    """
+    """For direct journeys, the train that each method chose against the one ridden."""
     ranks = pl.col("true_rank", "predicted_rank").cast(pl.Int32).clip(0, RANKS)
     counts = read(find(source, MethodComparison), "confusion").with_columns(ranks)
     counts = counts.group_by("method", "true_rank", "predicted_rank", maintain_order=True).sum()
@@ -184,12 +172,9 @@ def _short(count: int) -> str:
     return f"{count:,}" if count < 100_000 else f"{count / 1000:,.0f}k"
 
 
+@public
 def qq_plots(source: ResultSource) -> Figure:
-    """The errors of each inferred time and duration, against a normal distribution's.
-
-    Args:
-        source: A result or its folder.
-    """
+    """The errors of each inferred time and duration, against a normal distribution's."""
     residuals = read(find(source, MethodComparison), "residuals")
     views = [
         View([_qq(own) for own in of_method.partition_by("quantity")], [of_method["method"][0]])
@@ -231,12 +216,9 @@ def _qq(residuals: pl.DataFrame) -> Panel:
     return Panel(x, y, marks, 200, f"{_QUANTITIES.get(quantity, quantity)}: {off_s:,.0f} s off")
 
 
+@public
 def calibration(source: ResultSource) -> Figure:
-    """Whether itineraries are right as often as their probabilities say.
-
-    Args:
-        source: A result or its folder.
-    """
+    """Whether itineraries are right as often as their probabilities say."""
     views = []
     for own in read(find(source, MethodComparison), "calibration").partition_by("method"):
         points = own.sort("bin").select(x="probability", y="right", Journeys="journeys")

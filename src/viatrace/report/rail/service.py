@@ -10,7 +10,7 @@ from viatrace.report.draw.charts import HOUR_MIN
 from viatrace.report.draw.page import Tile
 from viatrace.report.draw.palette import BLUE, INK, ORANGE, SKY, Scale, solid
 from viatrace.report.rail.words import day_minutes, station_words
-from viatrace.report.source import ResultSource, find, read, require, some, stream
+from viatrace.report.source import ResultSource, find, public, read, require, some, stream
 
 PARTS = {"wait": "Waiting", "ride": "Riding", "left_behind": "Left behind"}
 PART_SCALE = Scale("", [SKY, BLUE, ORANGE], list(PARTS.values()))
@@ -33,12 +33,9 @@ def tiles(result: Result) -> list[Tile]:
     return found
 
 
+@public
 def incident_costs(source: ResultSource) -> Figure:
-    """Each incident's passenger-hours with their interval, and where and when it was.
-
-    Args:
-        source: A result or its folder.
-    """
+    """Each incident's passenger-hours with their interval, and where and when it was."""
     result = find(source, Inference)
     incidents = read(result, "incidents")
     clock = "%Y-%m-%d %H:%M" if "days" in result.tables else "%H:%M"
@@ -98,12 +95,9 @@ def _pooled(result: Result, level: str, *keys: pl.Expr, hourly: bool = False) ->
     return pooled.filter(riders >= MIN_RIDERS).sort(pooled.columns[: len(keys)])
 
 
+@public
 def excess_by_hour(source: ResultSource) -> Figure:
-    """Time lost against the plan in each hour, waiting, riding and left behind.
-
-    Args:
-        source: A result or its folder.
-    """
+    """Time lost against the plan in each hour, waiting, riding and left behind."""
     result, start = find(source, Inference), day_minutes("period").alias("start")
     hours = pl.concat(
         [
@@ -145,12 +139,9 @@ def excess_by_hour(source: ResultSource) -> Figure:
     )
 
 
+@public
 def line_performance(source: ResultSource) -> Figure:
-    """Each line's excess journey time, buffer time, share on time and crowding.
-
-    Args:
-        source: A result or its folder.
-    """
+    """Each line's excess journey time, buffer time, share on time and crowding."""
     lines = some(_pooled(find(source, Inference), "line", pl.col("line")), "lines with riders")
     crowded = [(pl.col("crowded_s") / 60).alias("Crowded (min)")] * (lines["crowded_s"].count() > 0)
     frame = lines.sort(-pl.col("excess_s"), "line").select(
@@ -176,12 +167,9 @@ def line_performance(source: ResultSource) -> Figure:
     )
 
 
+@public
 def worst_places(source: ResultSource) -> Figure:
-    """The stations, and the pairs of stations, whose riders lost most time against the plan.
-
-    Args:
-        source: A result or its folder.
-    """
+    """The stations, and the pairs of stations, whose riders lost most time against the plan."""
     result = find(source, Inference)
     require("performance" in result.tables, "plan")
     ends = (station_words(result, end) for end in ("origin", "destination"))
@@ -211,12 +199,9 @@ def worst_places(source: ResultSource) -> Figure:
     )
 
 
+@public
 def typical_days(source: ResultSource) -> Figure:
-    """Each day's figures beside those of a typical day of its kind.
-
-    Args:
-        source: A result or its folder.
-    """
+    """Each day's figures beside those of a typical day of its kind."""
     days = read(find(source, Inference), "days")
     measures = {
         "excess_s": ("Excess journey time (s)", 1, ",.0f"),

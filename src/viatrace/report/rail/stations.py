@@ -16,7 +16,7 @@ from viatrace.report.rail.words import (
     so_far,
     station_words,
 )
-from viatrace.report.source import ResultSource, find, read, require, some, stream
+from viatrace.report.source import ResultSource, find, public, read, require, some, stream
 
 FEWEST_ROWS = 5  # in the heat map, where platforms that leave nobody behind are otherwise left out
 ROWS = 25  # in a chart
@@ -28,12 +28,9 @@ NOBODY = 0.5  # expected riders
 _PLATFORM = "station", "line", "direction", "towards"
 
 
+@public
 def left_behind(source: ResultSource) -> Figure:
-    """Riders who could not board a train, by platform and quarter hour.
-
-    Args:
-        source: A result or its folder.
-    """
+    """Riders who could not board a train, by platform and quarter hour."""
     result = find(source, Inference)
     figures = result.summary["figures"]
     require(
@@ -113,12 +110,9 @@ def _walks(result: Result, kinds: Collection[str], *keys: str) -> pl.DataFrame:
     )
 
 
+@public
 def walk_times(source: ResultSource) -> Figure:
-    """How long riders take to walk between each station's gates and its trains.
-
-    Args:
-        source: A result or its folder.
-    """
+    """How long riders take to walk between each station's gates and its trains."""
     result = find(source, Inference)
     walks = _walks(result, WALKS).with_columns(name=station_words(result))
     views, table = [], walks.select("station", Station="name").unique().sort("Station", "station")
@@ -141,12 +135,9 @@ def walk_times(source: ResultSource) -> Figure:
     )
 
 
+@public
 def transfer_times(source: ResultSource) -> Figure:
-    """How long riders take to change from one line to another, at each station.
-
-    Args:
-        source: A result or its folder.
-    """
+    """How long riders take to change from one line to another, at each station."""
     result = find(source, Inference)
     start, end = station_words(result), station_words(result, "to_station")
     place = pl.when(start == end).then(start).otherwise(pl.format("{} to {}", start, end))

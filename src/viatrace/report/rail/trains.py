@@ -35,7 +35,7 @@ from viatrace.report.rail.words import (
     so_far,
     station_words,
 )
-from viatrace.report.source import ResultSource, find, read, require, some, stream
+from viatrace.report.source import ResultSource, find, public, read, require, some, stream
 
 MOST_HOPS = 300_000  # between two stations, in one chart: more than a day of the largest metros
 FIRST_VIEW_MIN = 150  # the busiest of the day; a whole day would be a blur
@@ -125,15 +125,14 @@ def _ways(result: Result, hops: pl.DataFrame) -> Iterator[_Way]:
         yield _Way((line, heading), stations.reverse() if direction else stations, way)
 
 
+@public
 def time_distance(
     source: ResultSource, *, day: datetime.date | str | None = None, identify: bool = False
 ) -> Figure:
     """Every train of a line through one day, coloured by its load, beside those of the plan.
 
     Args:
-        source: A result or its folder.
         day: The service day; by default that of the worst incident, or else the busiest.
-        identify: Show ids, dates, whole traces and what few vehicles did.
     """
     result = find(source, Inference)
     worst = (
@@ -273,11 +272,11 @@ def _first_hours(hops: pl.DataFrame, incident: datetime.datetime | None) -> Axis
     return Axis("Time of day", max(first, start) - 1, min(last, start + span) + 1, "clock")
 
 
+@public
 def load_profile(source: ResultSource, *, day: datetime.date | str | None = None) -> Figure:
     """Riders carried from each station of a line, in that direction's busiest hour.
 
     Args:
-        source: A result or its folder.
         day: The service day; the busiest by default.
     """
     result = find(source, Inference)
@@ -341,13 +340,9 @@ def _busiest(hops: pl.DataFrame, span_min: int) -> int:
     return carried.sort("load", "start")["start"][-1]
 
 
+@public
 def fullest_trains(source: ResultSource, *, identify: bool = False) -> Figure:
-    """The trains with the most riders aboard, each where it was fullest.
-
-    Args:
-        source: A result or its folder.
-        identify: Show ids, dates, whole traces and what few vehicles did.
-    """
+    """The trains with the most riders aboard, each where it was fullest."""
     result = find(source, Inference)
     loads = so_far(result.scan("loads")).filter(pl.col("load") > 0)
     fullest = stream(

@@ -21,7 +21,7 @@ from viatrace.report.draw.palette import (
 )
 from viatrace.report.road import words
 from viatrace.report.road.words import feature_words, of_mode
-from viatrace.report.source import ResultSource, find, read, require, some
+from viatrace.report.source import ResultSource, find, public, read, require, some
 
 FEATURES = 12  # in the SHAP figures; the rest matter too little to see
 SWARM_POINTS, SWARM_BINS = 500, 60
@@ -58,12 +58,9 @@ def important(result: Result) -> pl.DataFrame:
     return ranked.with_columns(name=feature_words(), sign=sign)
 
 
+@public
 def shap_bars(source: ResultSource) -> Figure:
-    """The features that move the reward most.
-
-    Args:
-        source: A result or its folder.
-    """
+    """The features that move the reward most."""
     frame = important(find(source, Explanation)).select(
         "name",
         feature_words("group").alias("Group"),
@@ -84,12 +81,9 @@ def shap_bars(source: ResultSource) -> Figure:
     )
 
 
+@public
 def shap_beeswarm(source: ResultSource) -> Figure:
-    """The SHAP value of each feature at each of a sample of turns.
-
-    Args:
-        source: A result or its folder.
-    """
+    """The SHAP value of each feature at each of a sample of turns."""
     result = find(source, Explanation)
     features = important(result)
     steps = result.scan("shap").filter(pl.col("step") < SWARM_POINTS).collect()
@@ -137,12 +131,9 @@ def _swarm(share: Floats) -> Floats:
     return 0.4 * offset / max(np.abs(offset).max(initial=0), 1)
 
 
+@public
 def trade_offs(source: ResultSource) -> Figure:
-    """How far drivers will go to avoid each feature, or to have it.
-
-    Args:
-        source: A result or its folder.
-    """
+    """How far drivers will go to avoid each feature, or to have it."""
     result = find(source, Explanation)
     worth, say = read(result, "trade_offs").sort("metres", descending=True), of_mode(result)
     worth = worth.with_columns(name=feature_words())
@@ -167,12 +158,9 @@ def trade_offs(source: ResultSource) -> Figure:
     )
 
 
+@public
 def attention(source: ResultSource) -> Figure:
-    """The weight that a neural model gives each group of features, by time of day.
-
-    Args:
-        source: A result or its folder.
-    """
+    """The weight that a neural model gives each group of features, by time of day."""
     weights = read(find(source, Explanation), "attention").with_columns(
         name=feature_words("group"), start=pl.col("hour").cast(pl.Int32) * HOUR_MIN
     )
@@ -202,12 +190,9 @@ def attention(source: ResultSource) -> Figure:
     return Figure("Attention by time of day", caption, [View([panel])])
 
 
+@public
 def coefficients(source: ResultSource) -> Figure:
-    """The model's coefficients, with their standard errors.
-
-    Args:
-        source: A result or its folder.
-    """
+    """The model's coefficients, with their standard errors."""
     frame = read(find(source, Model, Explanation), "coefficients").select(
         feature_words().alias("Feature"),
         feature_words("group").alias("Group"),
@@ -228,12 +213,9 @@ def coefficients(source: ResultSource) -> Figure:
     )
 
 
+@public
 def training_curves(source: ResultSource) -> Figure:
-    """The loss at each step of the fit.
-
-    Args:
-        source: A result or its folder.
-    """
+    """The loss at each step of the fit."""
     result = find(source, Model, ModelComparison, TrainedMatcher)
     step = "epoch" if "epochs" in result.tables else "iteration"
     steps = read(result, "epochs" if step == "epoch" else "training")

@@ -16,7 +16,7 @@ from viatrace.report.draw.page import Tile
 from viatrace.report.draw.palette import BLUE, GREY, NAVY, ORANGE, SAND, SKY, solid
 from viatrace.report.road.traffic import PLACE, street_table
 from viatrace.report.road.words import of_mode
-from viatrace.report.source import ResultSource, find, read, require, some
+from viatrace.report.source import ResultSource, find, public, read, require, some
 
 CHARTED = 40  # directions; the table has them all
 TILES = 4
@@ -78,13 +78,9 @@ def _each(result: Result, name: str, identify: bool) -> Iterator[tuple[str, pl.D
         yield title, rows.filter(**dict(zip(_KEYS, key, strict=True)))
 
 
+@public
 def corridor_times(source: ResultSource, *, identify: bool = False) -> Figure:
-    """Each corridor's time through the day: the median, and the 85th and 95th percentiles.
-
-    Args:
-        source: A result or its folder.
-        identify: Show ids, dates, whole traces and what few vehicles did.
-    """
+    """Each corridor's time through the day: the median, and the 85th and 95th percentiles."""
     result = find(source, TravelTimes)
     every, views = result.summary["settings"]["every"], []
     medians = dict(totals(result, identify)["title", "p50_s"].iter_rows())
@@ -137,13 +133,9 @@ def _day_panel(cells: pl.DataFrame, every: int, median_s: float | None) -> Panel
     return Panel(x, charts.axis("Minutes", *tops, [(median_s or 0) / 60]), marks, 340)
 
 
+@public
 def corridor_reliability(source: ResultSource, *, identify: bool = False) -> Figure:
-    """Each corridor's percentiles and reliability indices, over all hours.
-
-    Args:
-        source: A result or its folder.
-        identify: Show ids, dates, whole traces and what few vehicles did.
-    """
+    """Each corridor's percentiles and reliability indices, over all hours."""
     rows = totals(find(source, TravelTimes), identify).filter(_enough(identify))
     columns = {
         "Corridor": pl.col("title"),
@@ -171,13 +163,9 @@ def corridor_reliability(source: ResultSource, *, identify: bool = False) -> Fig
     )
 
 
+@public
 def before_and_after(source: ResultSource, *, identify: bool = False) -> Figure:
-    """Each day's time on a corridor, around the date that splits them.
-
-    Args:
-        source: A result or its folder.
-        identify: Show ids, dates, whole traces and what few vehicles did.
-    """
+    """Each day's time on a corridor, around the date that splits them."""
     result = find(source, TravelTimes)
     require(split := result.summary["settings"].get("split"), "date that splits its days")
     day, views = (pl.col("date") - date.fromisoformat(split)).dt.total_days(), []

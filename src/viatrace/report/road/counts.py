@@ -6,7 +6,7 @@ from viatrace.io.results import Calibration
 from viatrace.report.draw import DataTable, Figure, Mark, Panel, View, charts
 from viatrace.report.draw.palette import BLUE, ORANGES, SAND, graded
 from viatrace.report.road.traffic import PLACE, street_table
-from viatrace.report.source import ResultSource, find, read, some
+from viatrace.report.source import ResultSource, find, public, read, some
 
 GEH = graded("GEH", [5, 10], [BLUE, SAND, ORANGES[3]])
 _GEH = "GEH held out"
@@ -22,12 +22,9 @@ _FITS = {
 }
 
 
+@public
 def count_fit(source: ResultSource) -> Figure:
-    """Each count against its flow: held out, in the fit, and by one factor on all trips.
-
-    Args:
-        source: A result or its folder.
-    """
+    """Each count against its flow: held out, in the fit, and by one factor on all trips."""
     counts = some(read(find(source, Calibration), "counts").drop_nulls("flow"), "counts")
     every = [counts[name] for name in ("count", *(f"{kind}flow" for kind in _FITS))]
     x, y = (charts.axis(label, *every) for label in ("Vehicles counted", "Vehicles modelled"))
@@ -58,13 +55,9 @@ def count_fit(source: ResultSource) -> Figure:
     )
 
 
+@public
 def worst_counts(source: ResultSource, *, identify: bool = False) -> Figure:
-    """The counts, those that the rest predict worst first.
-
-    Args:
-        source: A result or its folder.
-        identify: Show ids, dates, whole traces and what few vehicles did.
-    """
+    """The counts, those that the rest predict worst first."""
     result = find(source, Calibration)
     counts = some(read(result, "counts").drop_nulls("flow"), "counts")
     places = read(result, "flows").select("link_id", PLACE)
@@ -92,13 +85,9 @@ def worst_counts(source: ResultSource, *, identify: bool = False) -> Figure:
     )
 
 
+@public
 def screenlines(source: ResultSource, *, identify: bool = False) -> Figure:
-    """The total across each screenline, against its counts.
-
-    Args:
-        source: A result or its folder.
-        identify: Show ids, dates, whole traces and what few vehicles did.
-    """
+    """The total across each screenline, against its counts."""
     lines = read(find(source, Calibration), "screenlines")
     number = pl.col("screenline").cast(pl.Enum(lines["screenline"].unique(maintain_order=True)))
     name = pl.col("screenline") if identify else pl.format("No. {}", number.to_physical() + 1)

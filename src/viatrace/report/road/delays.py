@@ -22,7 +22,7 @@ from viatrace.report.draw.palette import (
 from viatrace.report.road import corridors, plane, words
 from viatrace.report.road.maps import ASIDE_M, GREY_LINKS, MAP_LINKS
 from viatrace.report.road.traffic import PLACE, street_table
-from viatrace.report.source import ResultSource, find, read, require, some, stream
+from viatrace.report.source import ResultSource, find, public, read, require, some, stream
 
 ROWS = 500  # of turns and of pairs of zones
 MAPPED_BOTTLENECKS = 100
@@ -35,13 +35,9 @@ def _shown(result: Result, name: str, identify: bool) -> pl.DataFrame:
     return rows if identify or rows.is_empty() else rows.filter("shared")
 
 
+@public
 def times_map(source: ResultSource, *, identify: bool = False) -> Figure:
-    """The corridors, the worst bottlenecks, and the trips that use the selected links.
-
-    Args:
-        source: A result or its folder.
-        identify: Show ids, dates, whole traces and what few vehicles did.
-    """
+    """The corridors, the worst bottlenecks, and the trips that use the selected links."""
     result = find(source, TravelTimes)
     city, layers = plane.city_map(result), {}
 
@@ -93,13 +89,9 @@ def _lost(rows: pl.DataFrame) -> tuple[Callable[[str], pl.Expr], str]:
     return lambda name: pl.col(name) * scale, f"{unit} lost"
 
 
+@public
 def bottlenecks(source: ResultSource, *, identify: bool = False) -> Figure:
-    """The links on which the fleet loses most time.
-
-    Args:
-        source: A result or its folder.
-        identify: Show ids, dates, whole traces and what few vehicles did.
-    """
+    """The links on which the fleet loses most time."""
     result = find(source, TravelTimes)
     rows = some(_shown(result, "bottlenecks", identify), "bottleneck with enough trips")
     lost, title = _lost(rows)
@@ -132,13 +124,9 @@ def bottlenecks(source: ResultSource, *, identify: bool = False) -> Figure:
     )
 
 
+@public
 def junction_delays(source: ResultSource, *, identify: bool = False) -> Figure:
-    """The turns at which the fleet waits longest in all.
-
-    Args:
-        source: A result or its folder.
-        identify: Show ids, dates, whole traces and what few vehicles did.
-    """
+    """The turns at which the fleet waits longest in all."""
     result = find(source, TravelTimes)
     waited = (pl.col("trips") * pl.col("delay_s")).sum().round(1)
     turns = result.scan("turns").group_by("from_link", "to_link", "movement")
@@ -176,13 +164,9 @@ def junction_delays(source: ResultSource, *, identify: bool = False) -> Figure:
     )
 
 
+@public
 def zone_pairs(source: ResultSource, *, identify: bool = False) -> Figure:
-    """The pairs of zones with most trips. It names them, so it needs `identify`.
-
-    Args:
-        source: A result or its folder.
-        identify: Show ids, dates, whole traces and what few vehicles did.
-    """
+    """The pairs of zones with most trips. It names them, so it needs `identify`."""
     require(identify, "zones that a public page may name")
     ends, trips = ["origin_zone", "destination_zone"], pl.col("trips")
     pairs = (

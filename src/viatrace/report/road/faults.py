@@ -15,7 +15,7 @@ from viatrace.report.road import plane
 from viatrace.report.road.plane import CityMap
 from viatrace.report.road.traces import MOST_FIXES, TRIM_RADIUS_M, readable, roads_near
 from viatrace.report.road.words import of_mode
-from viatrace.report.source import ResultSource, find, read, some, stream
+from viatrace.report.source import ResultSource, find, public, read, some, stream
 
 FAULTS = {
     "one_way": "Against a one-way",
@@ -32,13 +32,9 @@ _TERMS = {
 }
 
 
+@public
 def off_map_places(source: ResultSource, *, identify: bool = False) -> Figure:
-    """Where several vehicles find no road, go against a one-way street or make a banned turn.
-
-    Args:
-        source: A result or its folder.
-        identify: Show ids, dates, whole traces and what few vehicles did.
-    """
+    """Where several vehicles find no road, go against a one-way street or make a banned turn."""
     result = find(source, Match)
     every, say = read(result, "map_faults"), of_mode(result)
     faults = every if identify else every.filter(_is_public(result))

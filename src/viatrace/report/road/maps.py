@@ -44,7 +44,7 @@ from viatrace.report.privacy import TRIM_M, is_shared
 from viatrace.report.road import plane, slowest, traffic, words
 from viatrace.report.road.counts import GEH
 from viatrace.report.road.plane import Plane, Shapes, credit, drawable, extent, map_panel
-from viatrace.report.source import ResultSource, find, load, read, some, stream
+from viatrace.report.source import ResultSource, find, load, public, read, some, stream
 
 # What a laptop redraws smoothly, and a page of 15 MB holds for each of 24 hours.
 MAP_LINKS, SMALL_MAP_LINKS, GREY_LINKS = 50_000, 8_000, 80_000
@@ -120,13 +120,9 @@ def _draw(
     return _Drawn(links, paths, extent(paths.x, paths.y, weights), shapely.length(shapes), identify)
 
 
+@public
 def network_map(source: ResultSource, *, identify: bool = False) -> Figure:
-    """Trips and speeds on every link, with a model's flows or a scenario's change.
-
-    Args:
-        source: A result or its folder.
-        identify: Show ids, dates, whole traces and what few vehicles did.
-    """
+    """Trips and speeds on every link, with a model's flows or a scenario's change."""
     result = find(source, Match, *_TITLES)
     city = plane.city_map(result)
     links, shapes = city.links, city.shapes
@@ -336,13 +332,9 @@ def _speed_layers(result: Result, drawn: _Drawn) -> list[_Layer]:
     return [layer for found in layers.values() for layer in found]
 
 
+@public
 def flow_maps(source: ResultSource, *, identify: bool = False) -> Figure:
-    """Each model's flows beside the observed ones, for trips that it did not learn from.
-
-    Args:
-        source: A result or its folder.
-        identify: Show ids, dates, whole traces and what few vehicles did.
-    """
+    """Each model's flows beside the observed ones, for trips that it did not learn from."""
     whole = load(source)
     result = find(whole, Score, ModelComparison)
     links = drawable(read(result, "flows"))

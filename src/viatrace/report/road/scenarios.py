@@ -14,7 +14,7 @@ from viatrace.report.draw.palette import BLUE, ORANGE, solid
 from viatrace.report.privacy import is_shared
 from viatrace.report.road.traffic import PLACE, street_names, street_table
 from viatrace.report.road.words import of_mode
-from viatrace.report.source import ResultSource, find, read, some
+from viatrace.report.source import ResultSource, find, public, read, some
 
 LEAST_GAP = 1e-16  # an exact answer has no logarithm
 
@@ -49,12 +49,9 @@ def tiles(result: Result) -> list[Tile]:
     return found
 
 
+@public
 def appraisal(source: ResultSource) -> Figure:
-    """A scenario's totals beside those of its base, with the interval of each change.
-
-    Args:
-        source: A result or its folder.
-    """
+    """A scenario's totals beside those of its base, with the interval of each change."""
     result = find(source, Prediction, TrafficAssignment)
     table, names = read(result, "appraisal"), _measures(result)
     table = table.filter(
@@ -75,12 +72,9 @@ def appraisal(source: ResultSource) -> Figure:
     )
 
 
+@public
 def scenario_edits(source: ResultSource) -> Figure:
-    """Each edit of a scenario, in words.
-
-    Args:
-        source: A result or its folder.
-    """
+    """Each edit of a scenario, in words."""
     result = find(source, Prediction, TrafficAssignment)
     edits, flows = read(result, "edits"), read(result, "flows")
     words = pl.col("description")
@@ -98,13 +92,9 @@ def scenario_edits(source: ResultSource) -> Figure:
     return Figure("What was changed", caption, table=street_table(frame))
 
 
+@public
 def fullest_streets(source: ResultSource, *, identify: bool = False) -> Figure:
-    """The streets that are nearest to their capacity or furthest past it, each by its fullest link.
-
-    Args:
-        source: A result or its folder.
-        identify: Show ids, dates, whole traces and what few vehicles did.
-    """
+    """The streets nearest to their capacity or furthest past it, each by its fullest link."""
     result = find(source, Prediction, TrafficAssignment)
     links = read(result, "flows")
     links = links.filter(identify or is_shared(result, links) & (links["flow"] >= FEW))
@@ -135,12 +125,9 @@ def fullest_streets(source: ResultSource, *, identify: bool = False) -> Figure:
     )
 
 
+@public
 def equilibrium_gap(source: ResultSource) -> Figure:
-    """How near each iteration came to equilibrium.
-
-    Args:
-        source: A result or its folder.
-    """
+    """How near each iteration came to equilibrium."""
     result = find(source, TrafficAssignment)
     steps = read(result, "convergence").with_columns(y=pl.col("gap").clip(LEAST_GAP).log10())
     wanted = result.summary["settings"]["gap"]

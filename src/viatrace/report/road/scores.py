@@ -10,7 +10,7 @@ from viatrace.report.draw.palette import BLUE, ORANGE, SAND, SKY, Scale, solid
 from viatrace.report.road import words
 from viatrace.report.road.maps import model_flows
 from viatrace.report.road.words import MEASURES, Measure
-from viatrace.report.source import ResultSource, find, read, some
+from viatrace.report.source import ResultSource, find, public, read, some
 
 SCATTER_LINKS = 5_000
 _OTHER_COLUMNS = {"size": "Routes learned from", "fit_s": "Time to fit (s)", "seconds": "Time (s)"}
@@ -58,13 +58,9 @@ def leaders(comparison: Result, identify: bool) -> list[str]:
     return sentences
 
 
+@public
 def road_scores(source: ResultSource, *, identify: bool = False) -> Figure:
-    """The table of scores of a model, or of a comparison of models or matchers.
-
-    Args:
-        source: A result or its folder.
-        identify: Show ids, dates, whole traces and what few vehicles did.
-    """
+    """The table of scores of a model, or of a comparison of models or matchers."""
     result = find(source, Score, ModelComparison, MatcherComparison)
     scores = _named(read(result, "scores"), identify)
     measures, matchers = _measures(scores), "matcher" in scores
@@ -86,12 +82,9 @@ def road_scores(source: ResultSource, *, identify: bool = False) -> Figure:
     return Figure(title, caption, table=DataTable(frame, formats, terms=terms))
 
 
+@public
 def time_scores(source: ResultSource) -> Figure:
-    """How far the predicted times of test trips are from the times that they took.
-
-    Args:
-        source: A result or its folder.
-    """
+    """How far the predicted times of test trips are from the times that they took."""
     times = read(find(source, Score), "times").filter(pl.col("trips") >= FEW)
     times = times.filter((pl.col("period") == "all") | (pl.len().over("given") > 2))
     shares = {
@@ -113,12 +106,9 @@ def time_scores(source: ResultSource) -> Figure:
     )
 
 
+@public
 def flow_fit(source: ResultSource) -> Figure:
-    """Predicted against observed trips on each link, for the test trips.
-
-    Args:
-        source: A result or its folder.
-    """
+    """Predicted against observed trips on each link, for the test trips."""
     result = find(source, Score, ModelComparison)
     flows = read(result, "flows")
     models = model_flows(result, flows)
@@ -150,12 +140,9 @@ def flow_fit(source: ResultSource) -> Figure:
     )
 
 
+@public
 def model_comparison(source: ResultSource) -> Figure:
-    """Every model on every measure, with 95% intervals; in a comparison, at each training size.
-
-    Args:
-        source: A result or its folder.
-    """
+    """Every model on every measure, with 95% intervals; in a comparison, at each training size."""
     result = find(source, ModelComparison, Score)
     scores, intervals = _named(read(result, "scores"), True), read(result, "intervals")
     if isinstance(result, Score):
@@ -181,13 +168,9 @@ def model_comparison(source: ResultSource) -> Figure:
     )
 
 
+@public
 def matcher_comparison(source: ResultSource, *, identify: bool = False) -> Figure:
-    """Every matcher on every measure.
-
-    Args:
-        source: A result or its folder.
-        identify: Show ids, dates, whole traces and what few vehicles did.
-    """
+    """Every matcher on every measure."""
     scores = _named(read(find(source, MatcherComparison), "scores"), identify)
     panels = [
         _ranked(scores.select("name", value=name), m) for name, m in _measures(scores).items()
@@ -199,13 +182,9 @@ def _ranked(frame: pl.DataFrame, measure: Measure) -> Panel:
     return charts.ranked(frame, measure.heading, measure.spec, measure.lower_is_better)
 
 
+@public
 def matcher_errors(source: ResultSource, *, identify: bool = False) -> Figure:
-    """The share of each matcher's trips that are right, nearly right, or far wrong.
-
-    Args:
-        source: A result or its folder.
-        identify: Show ids, dates, whole traces and what few vehicles did.
-    """
+    """The share of each matcher's trips that are right, nearly right, or far wrong."""
     trips = find(source, MatcherComparison).scan("trips")
     labels = ["under 1%", "1 to 5%", "5 to 20%", "20% or more"]
     scale = Scale("Mismatch", [BLUE, SKY, SAND, ORANGE], labels, edges=[0.01, 0.05, 0.2])

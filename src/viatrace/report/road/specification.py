@@ -6,7 +6,7 @@ from viatrace.io.results import Explanation, Model, ModelComparison
 from viatrace.report.draw import DataTable, Figure, View, charts
 from viatrace.report.road.choice import ANY_LIKING
 from viatrace.report.road.words import feature_words, model_words
-from viatrace.report.source import ResultSource, find, read, some
+from viatrace.report.source import ResultSource, find, public, read, some
 
 _HOURS = {
     "free_flow": "Free-flow time",
@@ -21,12 +21,9 @@ def _segment(rows: pl.DataFrame) -> pl.Expr:
     return pl.format("{}: {}", "variable", "segment") if several else pl.col("segment")
 
 
+@public
 def segments(source: ResultSource) -> Figure:
-    """Each segment's coefficients with their intervals, and whether the segments differ.
-
-    Args:
-        source: A result or its folder.
-    """
+    """Each segment's coefficients with their intervals, and whether the segments differ."""
     rows = some(read(find(source, Model), "segments").drop_nulls("std_error"), "segments")
     rows = rows.with_columns(name=_segment(rows), Feature=feature_words())
     rows = rows.sort(pl.col("p_value").min().over("feature"), nulls_last=True, maintain_order=True)
@@ -51,12 +48,9 @@ def segments(source: ResultSource) -> Figure:
     )
 
 
+@public
 def value_of_time(source: ResultSource) -> Figure:
-    """The money that an hour is worth, for the average trip and each segment.
-
-    Args:
-        source: A result or its folder.
-    """
+    """The money that an hour is worth, for the average trip and each segment."""
     rows = read(find(source, Model, Explanation), "value_of_time").drop_nulls("value")
     frame = some(rows, "value of time").select(
         _segment(rows).fill_null("The average trip").alias("Trips"),
@@ -76,12 +70,9 @@ def _models(column: str, heading: str, rows: pl.DataFrame) -> pl.Series:
     return pl.Series(heading, [model_words(name) for name in rows[column]])
 
 
+@public
 def likelihoods(source: ResultSource) -> Figure:
-    """How well each logit of a comparison fits the routes that it learned from.
-
-    Args:
-        source: A result or its folder.
-    """
+    """How well each logit of a comparison fits the routes that it learned from."""
     fits = read(find(source, ModelComparison), "fits")
     headings = {"size": "Routes", "log_likelihood": "Log-likelihood", "parameters": "Parameters"}
     headings |= {"aic": "AIC", "bic": "BIC"}
@@ -95,12 +86,9 @@ def likelihoods(source: ResultSource) -> Figure:
     )
 
 
+@public
 def nested_tests(source: ResultSource) -> Figure:
-    """Whether each specification fits better than one that is nested in it.
-
-    Args:
-        source: A result or its folder.
-    """
+    """Whether each specification fits better than one that is nested in it."""
     tests = read(find(source, ModelComparison), "tests")
     tests = some(tests.drop_nulls("p_value"), "nested specifications")
     frame = tests.select(

@@ -17,7 +17,7 @@ from viatrace.report.privacy import TRIM_M, is_shared
 from viatrace.report.road import plane
 from viatrace.report.road.plane import CityMap, Shapes, city_map, extent, map_panel
 from viatrace.report.road.words import of_mode
-from viatrace.report.source import ResultSource, find, require, some, stream
+from viatrace.report.source import ResultSource, find, public, require, some, stream
 
 DOUBTFUL, BROKEN, TYPICAL = 25, 10, 5  # trips of each sort in the inspector
 MOST_FIXES, ROUTE_VERTICES = 2_000, 4_000  # drawn of one trip
@@ -43,13 +43,9 @@ def roads_near(city: CityMap, shapes: Shapes, metres: float, width: float) -> Ma
     return plane.roads(city.shapes[near], scale, width, NEARBY_LINKS, city.names(near))
 
 
+@public
 def trip_inspector(source: ResultSource, *, identify: bool = False) -> Figure:
-    """Fixes over the matched route, for the least confident trips and a few typical ones.
-
-    Args:
-        source: A result or its folder.
-        identify: Show ids, dates, whole traces and what few vehicles did.
-    """
+    """Fixes over the matched route, for the least confident trips and a few typical ones."""
     result = find(source, Match)
     trips = _chosen_trips(result.scan("routes"), identify)
     wanted = pl.col("trip_id").is_in(trips["trip_id"].implode())

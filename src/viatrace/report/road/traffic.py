@@ -13,7 +13,7 @@ from viatrace.report.draw.palette import BLUE, ORANGE, solid
 from viatrace.report.privacy import is_shared
 from viatrace.report.road.traces import trip_confidence
 from viatrace.report.road.words import of_mode, one_spelling
-from viatrace.report.source import ResultSource, find, read, require, some, stream
+from viatrace.report.source import ResultSource, find, public, read, require, some, stream
 
 PLACE = pl.col("^geometry$")
 WHOLE_TRIPS = 100  # with a change this large, tenths of a trip are clutter
@@ -39,13 +39,9 @@ def hours(result: Result, identify: bool) -> pl.DataFrame:
     )
 
 
+@public
 def speed_by_hour(source: ResultSource, *, identify: bool = False) -> Figure:
-    """Trips and their mean speed, by the hour in which they left.
-
-    Args:
-        source: A result or its folder.
-        identify: Show ids, dates, whole traces and what few vehicles did.
-    """
+    """Trips and their mean speed, by the hour in which they left."""
     result = find(source, Match)
     hourly, say = some(hours(result, identify), "trips"), of_mode(result)
     start = pl.col("hour") * HOUR_MIN
@@ -106,13 +102,9 @@ def street_table(
     return DataTable(rows.drop("geometry", strict=False), formats or {}, places=places, **more)
 
 
+@public
 def busiest_streets(source: ResultSource, *, identify: bool = False) -> Figure:
-    """The streets on which the fleet drives furthest.
-
-    Args:
-        source: A result or its folder.
-        identify: Show ids, dates, whole traces and what few vehicles did.
-    """
+    """The streets on which the fleet drives furthest."""
     result = find(source, Match)
     found, say = some(streets(result, identify), "named streets"), of_mode(result)
     km = f"{say.travelled.capitalize()} ({say.vehicle}-km)"
@@ -126,13 +118,9 @@ def busiest_streets(source: ResultSource, *, identify: bool = False) -> Figure:
     )
 
 
+@public
 def changed_streets(source: ResultSource, *, identify: bool = False) -> Figure:
-    """The streets that gain or lose most in a scenario, each by its most changed link.
-
-    Args:
-        source: A result or its folder.
-        identify: Show ids, dates, whole traces and what few vehicles did.
-    """
+    """The streets that gain or lose most in a scenario, each by its most changed link."""
     result = find(source, Prediction, TrafficAssignment)
     flows = read(result, "flows")
     require("change" in flows, "scenario")
@@ -159,12 +147,9 @@ def changed_streets(source: ResultSource, *, identify: bool = False) -> Figure:
     )
 
 
+@public
 def match_confidence(source: ResultSource) -> Figure:
-    """How many trips were matched with each degree of confidence.
-
-    Args:
-        source: A result or its folder.
-    """
+    """How many trips were matched with each degree of confidence."""
     routes = find(source, Match).scan("routes")
     return Figure(
         "How sure the matching is",
