@@ -8,7 +8,7 @@ import pytest
 from tests.report.builders import along_street, mark, street_match, with_faults, words_of
 from viatrace import InputError, report, road
 from viatrace.io.results import Explanation, Model
-from viatrace.report.account import dates_words
+from viatrace.report.chapter import dates_words
 from viatrace.report.road.plane import METRES_PER_DEGREE
 from viatrace.report.road.words import in_plain_words
 

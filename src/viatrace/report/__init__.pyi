@@ -3,10 +3,10 @@ from .account import tally as tally
 from .build import html as html
 from .build import write as write
 from .draw.figure import Figure as Figure
-from .rail.attention import egress_by_iteration as egress_by_iteration
+from .rail.egress import egress_by_iteration as egress_by_iteration
+from .rail.egress import egress_density as egress_density
 from .rail.fit import convergence as convergence
 from .rail.fit import destination_confidence as destination_confidence
-from .rail.fit import egress_density as egress_density
 from .rail.fit import itinerary_confidence as itinerary_confidence
 from .rail.fit import train_fit as train_fit
 from .rail.present import queue_outlook as queue_outlook
@@ -35,9 +35,9 @@ from .rail.service import worst_places as worst_places
 from .rail.stations import left_behind as left_behind
 from .rail.stations import transfer_times as transfer_times
 from .rail.stations import walk_times as walk_times
+from .rail.train_graph import time_distance as time_distance
 from .rail.trains import fullest_trains as fullest_trains
 from .rail.trains import load_profile as load_profile
-from .rail.trains import time_distance as time_distance
 from .road.choice import attention as attention
 from .road.choice import coefficients as coefficients
 from .road.choice import shap_bars as shap_bars

@@ -6,7 +6,7 @@ from viatrace.io.results import Demo, Result
 from viatrace.io.results.folders import add_file
 from viatrace.io.results.result import REPORT
 from viatrace.report import privacy
-from viatrace.report.account import Page, chapter
+from viatrace.report.chapter import Page, chapter
 from viatrace.report.draw.page import Chapter, Section, render_page
 from viatrace.report.rail import pages as rail
 from viatrace.report.road import pages as road

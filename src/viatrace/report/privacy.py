@@ -38,6 +38,11 @@ def findings(result: Result, identify: bool) -> list[Finding]:
     return [f if identify else replace(f, text=f.public) for f in result.findings]
 
 
+def fewest_vehicles(identify: bool) -> int:
+    """Those that a figure must rest on for this page to show it."""
+    return 1 if identify else FEW
+
+
 def is_shared(result: Result, links: pl.DataFrame) -> pl.Series:
     """Which links enough vehicles use for a page to show them, as far as vehicles are known."""
     if isinstance(result, Match):

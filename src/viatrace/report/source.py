@@ -70,6 +70,10 @@ def require(found: object, what: str) -> None:
         raise NothingToDrawError(f"This result has no {what}.")
 
 
+def without_blank_columns(frame: pl.DataFrame) -> pl.DataFrame:
+    return frame.select(series.name for series in frame if series.count())
+
+
 def stream(frame: pl.LazyFrame) -> pl.DataFrame:
     """Collect the small answer to a query on a table that may not fit in memory."""
     return frame.collect(engine="streaming")

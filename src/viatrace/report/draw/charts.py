@@ -18,7 +18,7 @@ from viatrace.report.source import require, stream
 Numbers = Literal["number", "percent"]
 ROW_PX, AXIS_PX = 22, 56
 HALF_BAR = 0.34  # of the distance between rows
-HOUR_MIN = 60
+QUARTER_MIN, HALF_HOUR_MIN, HOUR_MIN = 15, 30, 60
 
 
 def axis(
@@ -51,6 +51,14 @@ def clock_words(minutes: pl.Expr) -> pl.Expr:
         .cast(pl.Time)
         .dt.to_string("%H:%M")
     )
+
+
+def clock_span(start_min: float, minutes: float) -> str:
+    return f"{clock_text(start_min)} to {clock_text(start_min + minutes)}"
+
+
+FROM = clock_words(pl.col("start")).alias("From")
+"""For a period's tip."""
 
 
 def rows_axis(names: Iterable[str], label: str = "") -> Axis:
@@ -136,10 +144,17 @@ def curve(frame: pl.DataFrame, scale: Scale, dots: bool = True) -> list[Mark]:
     return [line, Mark("dots", frame, replace(scale, labels=()), 5 if dots else 8, float(dots))]
 
 
-def diagonal(low: float, high: float, label: str) -> Mark:
-    """The line on which two measures agree."""
-    ends = pl.DataFrame({"x": [low, high], "y": [low, high]}, strict=False)
-    return Mark("curve", ends, solid(GREY, label), 1, dashed=True)
+def rule(x: float | Axis, y: float | Axis, scale: Scale, *, dashed: bool = True) -> Mark:
+    """A thin straight line. Each coordinate is fixed, or runs the length of an axis."""
+    x_ends, y_ends = ([at.low, at.high] if isinstance(at, Axis) else [at, at] for at in (x, y))
+    ends = pl.DataFrame({"x": x_ends, "y": y_ends}, dict.fromkeys("xy", pl.Float64), strict=False)
+    return Mark("curve", ends, scale, 1, dashed=dashed)
+
+
+def diagonal(high: float, label: str) -> Mark:
+    """The line from zero on which two measures agree."""
+    span = Axis("", 0, high)
+    return rule(span, span, solid(GREY, label))
 
 
 def ranked(frame: pl.DataFrame, label: str, spec: str, lower_is_better: bool) -> Panel:

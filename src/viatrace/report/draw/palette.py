@@ -64,9 +64,9 @@ def round_edges(top: float, count: int = 4) -> list[float]:
     return [value for value in series if value <= 0.8 * top][-count:]
 
 
-def even_edges(top: float, count: int = 4) -> list[float]:
-    """Up to `count` multiples of a round step, below `top`."""
-    top = top if top > 0 else 1.0
+def even_edges(top: float) -> list[float]:
+    """Up to four multiples of a round step, below `top`."""
+    top, count = top if top > 0 else 1.0, 4
     unit = 10.0 ** math.floor(math.log10(top / (count + 1)))
     step = next(m * unit for m in (1, 2, 3, 4, 5, 10) if m * unit * (count + 1) >= top * 0.9)
     return [round(k * step, 9) for k in range(1, count + 1) if k * step < top]

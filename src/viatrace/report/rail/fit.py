@@ -4,13 +4,12 @@ import polars as pl
 
 from viatrace.io.results import Inference
 from viatrace.report.draw import Figure, Panel, View, charts
-from viatrace.report.draw.palette import BLUE, GREY, ORANGE, SKY, WASH, Scale, solid
+from viatrace.report.draw.charts import HALF_HOUR_MIN
+from viatrace.report.draw.palette import BLUE, ORANGE, SKY, WASH, Scale, solid
 from viatrace.report.rail.words import assigned, day_minutes, station_words
 from viatrace.report.source import ResultSource, find, public, read, require, some
 
 PROBABILITY_EDGES = 0.5, 0.8, 0.95
-FAINT_DENSITY = 0.01  # of the peak; the axis ends with the last egress that is likelier
-HALF_HOUR_MIN = 30
 # By the `status` of a half hour, from the least worrying to the most.
 FITS = {
     "untested": "Too few exits to tell",
@@ -40,7 +39,7 @@ def train_fit(source: ResultSource) -> Figure:
         "start",
         "shade",
         pl.col("name").alias("Line"),
-        charts.clock_words(pl.col("start")).alias("From"),
+        charts.FROM,
         pl.col("exits").round().alias("Exits"),
         (100 * pl.col("explained")).round().alias("That follow the trains (%)"),
         pl.col("recovered").alias("Trains recovered"),
@@ -109,34 +108,4 @@ def convergence(source: ResultSource) -> Figure:
         "settled.",
         [View(panels)],
         columns=2,
-    )
-
-
-@public
-def egress_density(source: ResultSource) -> Figure:
-    """The walk from train to gate at the busiest exits, before and after the fit."""
-    result = find(source, Inference)
-    densities = read(result, "egress").with_columns(
-        name=station_words(result), y=(100 * pl.col("density")).round(4)
-    )
-    stages = {"first": solid(GREY, "First iteration"), "last": solid(BLUE, "Last iteration")}
-    views = {}
-    for own in densities.partition_by("station"):
-        longest = pl.col("egress_s").filter(pl.col("y") >= FAINT_DENSITY * pl.max("y")).max()
-        own = own.filter(pl.col("egress_s") <= 1.1 * longest).sort("egress_s")
-        marks = []
-        for stage, scale in stages.items():
-            points = own.filter(stage=stage).select("y", x="egress_s", Seconds="egress_s")
-            marks += charts.curve(points, scale, dots=False)
-        if len(own):
-            x = charts.axis("Walk from train to gate (s)", own["egress_s"])
-            y = charts.axis("Riders (% per second)", own["y"])
-            views[own["name"][0]] = View([Panel(x, y, marks, 260)], [own["name"][0]])
-    require(views, "egress densities")
-    return Figure(
-        "The walk out, first guessed and then learned",
-        "The spread of egress times at the busiest exits. It is what tells one train from "
-        "the next.",
-        list(views.values()),
-        ["Station"],
     )

@@ -8,12 +8,22 @@ import polars as pl
 
 from viatrace.io.results import Inference, MethodComparison, Pairing, RailSimulation, Replay, Result
 from viatrace.io.results.wording import counted
-from viatrace.report.account import ANY_CAVEAT, Page, dates_words
+from viatrace.report.chapter import ANY_CAVEAT, Page, dates_words
 from viatrace.report.draw.charts import clock_text
 from viatrace.report.draw.page import Tile
-from viatrace.report.rail import fit, present, riders, scores, service, stations, trains, words
-from viatrace.report.rail.attention import egress_by_iteration
+from viatrace.report.rail import (
+    egress,
+    fit,
+    present,
+    riders,
+    scores,
+    service,
+    stations,
+    trains,
+    words,
+)
 from viatrace.report.rail.replay import replay_page
+from viatrace.report.rail.train_graph import time_distance
 from viatrace.report.source import Draw, stream
 
 MOST_TILES = 6  # one row
@@ -27,11 +37,9 @@ _CHECKS = (
     riders.feasible_trains,
     riders.train_choices,
     fit.convergence,
-    fit.egress_density,
-    egress_by_iteration,
+    egress.egress_density,
+    egress.egress_by_iteration,
 )
-
-
 # Findings that give most reason to doubt the loads, the gravest first.
 _DOUBTS = (
     "sample", "clock_hour", "no_exits", "hours_without_trains", "trains_end", "walks_unseen",
@@ -68,7 +76,7 @@ def _run(result: Result, identify: bool) -> Page:
             opening=[present.queues_now, present.trains_now],
             trust=trust,
             sections={
-                "The next half hour": [trains.time_distance, present.queue_outlook],
+                "The next half hour": [time_distance, present.queue_outlook],
                 "The day so far": crowding,
             },
             period=_period(result),
@@ -90,7 +98,7 @@ def _run(result: Result, identify: bool) -> Page:
         codes=codes,
         lead=lead,
         doubts=["incident_doubt", "delay_missed", *_DOUBTS, "performance_doubt"],
-        opening=[service.incident_costs, trains.time_distance],
+        opening=[service.incident_costs, time_distance],
         trust=trust,
         sections={
             "Against the plan": _SERVICE,
@@ -171,7 +179,7 @@ def _comparison(result: Result, identify: bool) -> Page:
         trust=[scores.rail_scores, scores.calibration],
         sections={
             "The errors": [scores.pair_scores, scores.confusion, scores.qq_plots],
-            "How the paper's method learns": [egress_by_iteration],
+            "How the paper's method learns": [egress.egress_by_iteration],
         },
         period=f"{dates_words(*dates)}." if dates else "",
     )

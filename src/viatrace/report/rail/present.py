@@ -17,11 +17,13 @@ from viatrace.report.rail.words import (
     riders_word,
     station_words,
     tile_of,
+    time_words,
 )
 from viatrace.report.source import ResultSource, find, public, read, require, some, stream
 
 ROWS = 12
 NOW, AHEAD = solid(BLUE, "Now"), solid(SKY, "Forecast")
+_AT = time_words("time")
 _TITLES = "Now", "Forecast: the most in the next half hour"
 
 
@@ -75,9 +77,8 @@ def tiles(result: Result) -> list[Tile]:
 def _side_by_side(now: pl.DataFrame, ahead: pl.DataFrame, label: str, *, timed: bool) -> View:
     """Bars with their intervals, on one scale. `timed` rows for now are named with their time."""
     x, panels = charts.axis(label, now["high"].head(ROWS), ahead["high"].head(ROWS)), []
-    at = charts.clock_words(day_minutes("time"))
     for rows, scale, title in zip((now, ahead), (NOW, AHEAD), _TITLES, strict=True):
-        name = pl.format("{}, {}", "name", at) if timed or rows is ahead else pl.col("name")
+        name = pl.format("{}, {}", "name", _AT) if timed or rows is ahead else pl.col("name")
         frame = rows.head(ROWS).select(
             name.alias("name"),
             "value",
@@ -97,8 +98,7 @@ def _table(now: pl.DataFrame, ahead: pl.DataFrame, key: str, **named: str) -> Da
     """A row for each `key`, with its `named` columns, its figure now and its forecast."""
     keys = list(dict.fromkeys([key, *named.values()]))
     now = now.select(*keys, **_figures(now, "Now"))
-    at = charts.clock_words(day_minutes("time"))
-    ahead = ahead.select(*keys, **_figures(ahead, "Forecast"), At=at)
+    ahead = ahead.select(*keys, **_figures(ahead, "Forecast"), At=_AT)
     both = now.join(ahead, keys, "full", coalesce=True, maintain_order="right_left")
     return DataTable(both.select(**named).hstack(both.drop(keys)), bar="Forecast")
 

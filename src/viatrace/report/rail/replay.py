@@ -4,12 +4,14 @@ import polars as pl
 
 from viatrace.io.results import Replay, Result
 from viatrace.io.results.privacy import FEW
-from viatrace.report.account import ANY_CAVEAT, Page
+from viatrace.report.chapter import ANY_CAVEAT, Page
 from viatrace.report.draw import DataTable, Figure, Panel, View, charts
+from viatrace.report.draw.charts import QUARTER_MIN
+from viatrace.report.draw.figure import number_text
 from viatrace.report.draw.page import Tile
 from viatrace.report.draw.palette import BLUE, GREY, ORANGE, Scale, solid
-from viatrace.report.rail.words import QUARTER_MIN, day_minutes, period, station_words
-from viatrace.report.source import ResultSource, find, public, read, some, stream
+from viatrace.report.rail.words import by_line, day_minutes, period, station_words
+from viatrace.report.source import ResultSource, find, public, read, require, some, stream
 
 ROWS = 15  # stations in a chart
 MEASURES = {
@@ -56,7 +58,7 @@ def replay_page(result: Result, identify: bool) -> Page:
 
 def _signed(value: float) -> str:
     digits = int(abs(value) < 10 and value != round(value))
-    return f"{value:+,.{digits}f}".replace("-", "−") if round(value, digits) else "0"
+    return number_text(value, f"+,.{digits}f") if round(value, digits) else "0"
 
 
 @public
@@ -85,7 +87,7 @@ def replay_by_time(source: ResultSource) -> Figure:
     some(quarters.filter(pl.col("value") != 0), "change in riders' time")
     frame = quarters.sort("start").with_columns(
         _SIGNS.shade("value"),
-        charts.clock_words(pl.col("start")).alias("From"),
+        charts.FROM,
         pl.col("value").round(1).alias("Passenger-hours"),
     )
     x = charts.clock(frame["start"], QUARTER_MIN, "Time of entry")
@@ -114,7 +116,7 @@ def replay_by_station(source: ResultSource) -> Figure:
         if top.height:
             frame = top.select("name", scale.shade(column), value=column)
             views.append(View([charts.bars(frame, label, scale)], [label]))
-    some(stations.head(len(views)), "change at any station")
+    require(views, "change at any station")
     return Figure(
         "The stations whose riders feel it most",
         f"Up to {ROWS} stations, by where riders enter.",
@@ -130,10 +132,10 @@ def replay_crowding(source: ResultSource) -> Figure:
     counts = pl.col("base_left_behind", "left_behind")
     cells = stream(platforms.group_by("line", start=day_minutes("period")).agg(counts.sum()))
     crowded = pl.sum_horizontal(counts).sum().over("line") >= 1
-    lines = some(cells.filter(crowded), "riders left behind").sort("line").partition_by("line")
+    lines = by_line(some(cells.filter(crowded), "riders left behind").sort("line"))
     x = charts.clock(cells["start"], QUARTER_MIN, "Time of boarding")
     views = []
-    for key, part in ({"All lines": cells} | {f"Line {p['line'][0]}": p for p in lines}).items():
+    for key, part in (lines | {"All lines": cells}).items():
         part = part.group_by("start").agg(counts.sum().round(1)).sort("start")
         marks = []
         for column, scale in (
@@ -141,7 +143,7 @@ def replay_crowding(source: ResultSource) -> Figure:
             ("left_behind", solid(ORANGE, "After")),
         ):
             frame = part.select(
-                charts.clock_words(pl.col("start")).alias("From"),
+                charts.FROM,
                 pl.col(column).alias("Left behind"),
                 x=pl.col("start") + QUARTER_MIN / 2,
                 y=column,

@@ -7,7 +7,8 @@ from typing import Any
 import polars as pl
 
 from viatrace.io.results import Inference, Pairing, RailSimulation
-from viatrace.report.draw import Figure, View, charts
+from viatrace.report.draw import Figure, Panel, View, charts
+from viatrace.report.draw.charts import HALF_HOUR_MIN, Numbers
 from viatrace.report.draw.palette import BLUE, BLUES, GREY, NAVY, ORANGE, SKY, Scale, solid
 from viatrace.report.rail.words import assigned, day_minutes, station_words
 from viatrace.report.source import ResultSource, find, public, require, some, stream
@@ -19,13 +20,14 @@ PART = Scale(
     ["Walk in", "Wait", "Ride", "Walk to change", "Walk out"],
 )
 ACCESS, WAIT, RIDE, TRANSFER, EGRESS = range(5)
-HALF_HOUR_MIN = 30
 FEWEST_JOURNEYS = 5  # in a period whose mean is drawn; fewer would be one rider's day
 TIMELINES = 12
+_HALF_HOUR = (day_minutes("tap_in") // HALF_HOUR_MIN * HALF_HOUR_MIN).cast(pl.Int32).alias("start")
 
 
-def _period(minutes: int) -> pl.Expr:
-    return (day_minutes("tap_in") // minutes * minutes).cast(pl.Int32).alias("start")
+def _by_entry(frame: pl.DataFrame, label: str, scale: Scale, kind: Numbers = "number") -> Panel:
+    x = charts.clock(frame["start"], HALF_HOUR_MIN, "Time of entry")
+    return charts.columns(frame, x, HALF_HOUR_MIN, label, scale, kind)
 
 
 @public
@@ -33,12 +35,9 @@ def entries(source: ResultSource) -> Figure:
     """Journeys by the half hour in which they began."""
     result = find(source, Inference, Pairing, RailSimulation)
     journeys = result.scan("taps" if isinstance(result, RailSimulation) else "journeys")
-    counts = stream(journeys.group_by(_period(HALF_HOUR_MIN)).len()).drop_nulls().sort("start")
-    frame = some(counts, "journeys").select(
-        "start", value="len", From=charts.clock_words(pl.col("start")), Journeys="len"
-    )
-    x = charts.clock(frame["start"], HALF_HOUR_MIN, "Time of entry")
-    panel = charts.columns(frame, x, HALF_HOUR_MIN, "Journeys per half hour", solid(BLUE))
+    counts = stream(journeys.group_by(_HALF_HOUR).len()).drop_nulls().sort("start")
+    frame = some(counts, "journeys").select("start", value="len", From=charts.FROM, Journeys="len")
+    panel = _by_entry(frame, "Journeys per half hour", solid(BLUE))
     return Figure(
         "When riders travel",
         "All the journeys given, all days together.",
@@ -80,13 +79,9 @@ def journey_time(source: ResultSource) -> Figure:
     changes = changes.with_columns(name=pl.col("legs").replace_strict(names))
     bars = charts.stacked_bars(_by_part(changes, "name"), "Mean journey (minutes)", PART)
     panels = [replace(bars, height=260)]
-    periods = time_spent(journeys, _period(HALF_HOUR_MIN)).filter(
-        pl.col("journeys") >= FEWEST_JOURNEYS
-    )
+    periods = time_spent(journeys, _HALF_HOUR).filter(pl.col("journeys") >= FEWEST_JOURNEYS)
     if len(periods):
-        x = charts.clock(periods["start"], HALF_HOUR_MIN, "Time of entry")
-        parts = _by_part(periods, "start")
-        panels.append(charts.columns(parts, x, HALF_HOUR_MIN, "Mean journey (minutes)", PART))
+        panels.append(_by_entry(_by_part(periods, "start"), "Mean journey (minutes)", PART))
     return Figure(
         "Where the time goes",
         "From gate to gate: the walk in (access), waits on all platforms, rides, walks to change "
@@ -124,24 +119,21 @@ def _shares_by_period(source: ResultSource, column: str, scale: Scale) -> View:
     journeys = assigned(find(source, Inference)).filter(pl.col(column) > 0)
     shade = (pl.col(column).clip(1, len(scale.colours)) - 1).alias("shade")
     total = pl.col("len").sum().over("start")
-    counts = stream(journeys.group_by(_period(HALF_HOUR_MIN), shade).len()).filter(
-        total >= FEWEST_JOURNEYS
-    )
+    counts = stream(journeys.group_by(_HALF_HOUR, shade).len()).filter(total >= FEWEST_JOURNEYS)
     frame = (
         some(counts, "assigned journeys")
         .sort("start", "shade")
         .select(
             "start",
             "shade",
-            charts.clock_words(pl.col("start")).alias("From"),
+            charts.FROM,
             pl.col("shade").replace_strict(dict(enumerate(scale.labels))).alias(scale.title),
             (100 * pl.col("len") / total).round(1).alias("Share (%)"),
             value=pl.col("len") / total,
             Journeys="len",
         )
     )
-    x = charts.clock(frame["start"], HALF_HOUR_MIN, "Time of entry")
-    panel = charts.columns(frame, x, HALF_HOUR_MIN, "Share of journeys", scale, "percent")
+    panel = _by_entry(frame, "Share of journeys", scale, "percent")
     return View([replace(panel, y=replace(panel.y, high=1.02))])
 
 

@@ -7,7 +7,7 @@ import polars as pl
 from viatrace.io.results import MethodComparison
 from viatrace.report.draw import Axis, DataTable, Figure, Mark, Panel, View, charts
 from viatrace.report.draw.palette import BLUE, BLUES, GREY, INK, ORANGE, ORANGES, Scale, solid
-from viatrace.report.source import ResultSource, find, public, read, some
+from viatrace.report.source import ResultSource, find, public, read, some, without_blank_columns
 
 PAIRS = 25  # the busiest, in a table
 RANKS = 5  # later trains are counted with the last of these
@@ -44,10 +44,9 @@ _QUANTITIES = {
     "egress_s": "Walk out",
 }
 Z_95 = 1.96
-_SHARE_EDGES = 0.05, 0.5
 _CELLS = Scale(
     "",
-    [BLUES[0], *BLUES[1:3], *ORANGES[:3]],
+    [*BLUES[:3], *ORANGES[:3]],
     [
         "Right: under 5% of the row",
         "5 to 50%",
@@ -56,13 +55,12 @@ _CELLS = Scale(
         "5 to 50%",
         "over 50%",
     ],
-    edges=_SHARE_EDGES,
+    edges=[0.05, 0.5],
 )
 
 
 def _scores(source: ResultSource) -> pl.DataFrame:
-    scores = read(find(source, MethodComparison), "scores")
-    scores = scores.select(series.name for series in scores if series.count())
+    scores = without_blank_columns(read(find(source, MethodComparison), "scores"))
     return scores.sort("whole_right", descending=True, maintain_order=True)
 
 
@@ -223,7 +221,7 @@ def calibration(source: ResultSource) -> Figure:
     for own in read(find(source, MethodComparison), "calibration").partition_by("method"):
         points = own.sort("bin").select(x="probability", y="right", Journeys="journeys")
         marks = [
-            charts.diagonal(0, 1, "As sure as it is right"),
+            charts.diagonal(1, "As sure as it is right"),
             *charts.curve(points, solid(BLUE)),
         ]
         x, y = (

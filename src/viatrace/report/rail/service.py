@@ -9,7 +9,7 @@ from viatrace.report.draw import DataTable, Figure, Mark, View, charts
 from viatrace.report.draw.charts import HOUR_MIN
 from viatrace.report.draw.page import Tile
 from viatrace.report.draw.palette import BLUE, INK, ORANGE, SKY, Scale, solid
-from viatrace.report.rail.words import day_minutes, station_words
+from viatrace.report.rail.words import day_minutes, station_words, time_words
 from viatrace.report.source import ResultSource, find, public, read, require, some, stream
 
 PARTS = {"wait": "Waiting", "ride": "Riding", "left_behind": "Left behind"}
@@ -38,8 +38,7 @@ def incident_costs(source: ResultSource) -> Figure:
     """Each incident's passenger-hours with their interval, and where and when it was."""
     result = find(source, Inference)
     incidents = read(result, "incidents")
-    clock = "%Y-%m-%d %H:%M" if "days" in result.tables else "%H:%M"
-    start, place = pl.col("start").dt.to_string(clock), station_words(result)
+    start, place = time_words("start", dated="days" in result.tables), station_words(result)
     name = pl.format("{}. {} at {}, {}", "incident", "line", place, start)
     worst = incidents.head(MOST_INCIDENTS)
     panel = charts.bars(worst.select("low", "high", name=name, value="delay_h"), "Passenger-hours")
@@ -60,7 +59,7 @@ def incident_costs(source: ResultSource) -> Figure:
         pl.format("{} to {}", "line", station_words(result, "towards")).alias("Line"),
         pl.format("{} at {}", pl.col("kind").str.to_titlecase(), place).alias("Began as"),
         start.alias("From"),
-        pl.col("end").dt.to_string("%H:%M").alias("Until"),
+        time_words("end").alias("Until"),
         pl.col("riders").alias("Delayed"),
         pl.col("over_5_min").alias("Over 5 min"),
         pl.col("over_15_min").alias("Over 15 min"),
@@ -113,7 +112,7 @@ def excess_by_hour(source: ResultSource) -> Figure:
                 "start",
                 value=pl.col(f"excess_{part}_s"),
                 shade=pl.lit(shade, pl.Int8),
-                From=charts.clock_words(pl.col("start")),
+                From=charts.FROM,
                 Part=pl.lit(words),
                 Seconds=pl.col(f"excess_{part}_s").round(1),
             )
@@ -171,7 +170,6 @@ def line_performance(source: ResultSource) -> Figure:
 def worst_places(source: ResultSource) -> Figure:
     """The stations, and the pairs of stations, whose riders lost most time against the plan."""
     result = find(source, Inference)
-    require("performance" in result.tables, "plan")
     ends = (station_words(result, end) for end in ("origin", "destination"))
     kinds = {
         "station": ("Boarding at a station", station_words(result)),

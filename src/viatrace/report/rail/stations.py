@@ -6,15 +6,17 @@ import polars as pl
 
 from viatrace.io.results import Inference, Result
 from viatrace.report.draw import DataTable, Figure, Mark, Panel, View, charts
+from viatrace.report.draw.charts import QUARTER_MIN
 from viatrace.report.draw.palette import NAVY, ORANGES, SKY, WASH, graded, round_edges, solid
 from viatrace.report.rail.words import (
-    QUARTER_MIN,
+    by_line,
     day_minutes,
     platform_words,
     riders_word,
     service_day,
     so_far,
     station_words,
+    time_words,
 )
 from viatrace.report.source import ResultSource, find, public, read, require, some, stream
 
@@ -52,10 +54,9 @@ def left_behind(source: ResultSource) -> Figure:
     edges = round_edges(cells.select(left.max()).item())
     scale = graded(f"{label} in a quarter hour", [min(1, edges[0] / 2), *edges], [WASH, *ORANGES])
     x = charts.clock(cells["start"], QUARTER_MIN, "Time of boarding")
-    lines = {f"Line {part['line'][0]}": part for part in totals.partition_by("line")}
-    views = []
-    for key, part in ({"All lines": totals} | lines).items():
-        worst = part.head(ROWS).filter((left >= 1) | (charts.row_number() < FEWEST_ROWS))
+    views, notable = [], (left >= 1) | (charts.row_number() < FEWEST_ROWS)
+    for key, part in by_line(totals).items():
+        worst = part.head(ROWS).filter(notable)
         rows = worst.select(*_PLATFORM, "name").with_row_index("row")
         frame = (
             cells.join(rows, _PLATFORM)
@@ -65,7 +66,7 @@ def left_behind(source: ResultSource) -> Figure:
                 "start",
                 scale.shade("left_behind"),
                 pl.col("name").alias("Platform"),
-                charts.clock_words(pl.col("start")).alias("From"),
+                charts.FROM,
                 left.round(1).alias("Left behind"),
                 pl.col("riders").round(1).alias("Boarding"),
                 (100 * left / pl.col("riders")).round().alias("Share (%)"),
@@ -73,14 +74,12 @@ def left_behind(source: ResultSource) -> Figure:
         )
         panel = charts.heat_map(frame, worst["name"].to_list(), x, QUARTER_MIN, scale)
         views.append(View([panel], [key]))
-    table = totals.filter((left >= 1) | (charts.row_number() < FEWEST_ROWS)).select(
+    table = totals.filter(notable).select(
         pl.col("name").alias("Platform"),
         left.alias(label),
         pl.col("riders").alias("Boarding"),
         (left / pl.col("riders")).alias("Share"),
-        pl.col("period")
-        .dt.to_string("%Y-%m-%d " * (days > 1) + "%H:%M")
-        .alias("Worst quarter hour"),
+        time_words("period", dated=days > 1).alias("Worst quarter hour"),
         pl.col("most").alias("Left behind then"),
     )
     return Figure(

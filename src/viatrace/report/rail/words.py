@@ -1,20 +1,22 @@
 """A rail result's stations and times in the form that figures use."""
 
-from datetime import date, datetime
+from datetime import datetime
 from typing import TypeVar
 
 import polars as pl
 
 from viatrace.io.results import Result
-from viatrace.report.account import dates_words
+from viatrace.io.tables.times import UNDATED_BEFORE
+from viatrace.io.tables.zones import SERVICE_DAY_START_S
+from viatrace.report.chapter import dates_words
 from viatrace.report.draw.charts import HOUR_MIN
 from viatrace.report.draw.page import Tile
 from viatrace.report.source import stream
 
-QUARTER_MIN = 15
-DAY_STARTS_H = 3  # so that trains after midnight count in the evening before
-UNDATED = date(1970, 1, 2)  # times with no date fall on the day before, or run into this one
-STRAY_SHARE = 0.001
+DAY_STARTS_H = SERVICE_DAY_START_S // 3600
+STRAY_SHARE = 0.001  # of the busiest day's journeys
+# Not "left behind", which counts a rider once however many trains were full.
+REFUSED = "Could not board it"
 Frame = TypeVar("Frame", pl.DataFrame, pl.LazyFrame)
 
 
@@ -29,6 +31,10 @@ def day_minutes(column: str) -> pl.Expr:
     time = pl.col(column).dt
     hour = (time.hour().cast(pl.Int32) - DAY_STARTS_H) % 24 + DAY_STARTS_H
     return hour * HOUR_MIN + time.minute() + time.second() / 60
+
+
+def time_words(column: str, *, dated: bool = False) -> pl.Expr:
+    return pl.col(column).dt.to_string("%Y-%m-%d " * dated + "%H:%M")
 
 
 def service_day(column: str) -> pl.Expr:
@@ -52,7 +58,7 @@ def period(journeys: pl.LazyFrame, column: str) -> str:
     """The service days as a sentence. A stray time, of a day that few travelled, is left out."""
     counts = stream(journeys.group_by(day=service_day(column)).len()).drop_nulls().sort("day")
     days = counts.filter(pl.col("len") >= STRAY_SHARE * pl.max("len"))["day"]
-    if days.is_empty() or days[-1] <= UNDATED:
+    if days.is_empty() or days[-1] < UNDATED_BEFORE.date():
         return "The inputs have no dates."
     return dates_words(days[0], days[-1]) + f", {len(days)} days" * (len(days) > 1) + "."
 
@@ -73,6 +79,12 @@ def so_far(table: Frame) -> Frame:
 def platform_words(result: Result) -> pl.Expr:
     towards = station_words(result, "towards")
     return pl.format("{}, {} towards {}", station_words(result), "line", towards)
+
+
+def by_line(rows: pl.DataFrame) -> dict[str, pl.DataFrame]:
+    """All the rows and then each line's, by the words for them in a menu."""
+    lines = {f"Line {part['line'][0]}": part for part in rows.partition_by("line")}
+    return {"All lines": rows} | lines
 
 
 def riders_word(result: Result) -> str:

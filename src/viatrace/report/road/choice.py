@@ -181,7 +181,7 @@ def attention(source: ResultSource) -> Figure:
         scale.shade("attention"),
         row=pl.col("name").cast(pl.Enum(names)).to_physical(),
         Group="name",
-        From=charts.clock_words(pl.col("start")),
+        From=charts.FROM,
         Attention=pl.col("attention").round(3),
         Turns="steps",
     )

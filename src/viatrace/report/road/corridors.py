@@ -107,7 +107,7 @@ def _day_panel(cells: pl.DataFrame, every: int, median_s: float | None) -> Panel
     starts = pl.DataFrame({"start": range(int(x.low), int(x.high), every)}, {"start": pl.Int32})
     cells = starts.join(cells, "start", "left", maintain_order="left")  # a gap breaks the lines
     middle = pl.col("start") + every / 2
-    tips = charts.clock_words(pl.col("start")).alias("From"), pl.col("trips").alias("Trips")
+    tips = charts.FROM, pl.col("trips").alias("Trips")
     bands = cells.drop_nulls("p50_s").select(
         x0=middle, x1=middle, y0=_minutes("p50_low_s"), y1=_minutes("p50_high_s")
     )

@@ -42,7 +42,7 @@ def count_fit(source: ResultSource) -> Figure:
         )
         if len(rows):
             marks = [
-                charts.diagonal(0, x.high, "Flow equals count"),
+                charts.diagonal(x.high, "Flow equals count"),
                 Mark("dots", rows, GEH, 7, 0.8),
             ]
             panels.append(Panel(x, y, marks, 300, title))

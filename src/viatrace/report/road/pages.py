@@ -8,7 +8,7 @@ from viatrace.errors import option
 from viatrace.io.results import Result, kinds
 from viatrace.io.results.privacy import FEW, shared_dates
 from viatrace.report import privacy
-from viatrace.report.account import ANY_CAVEAT, Page
+from viatrace.report.chapter import ANY_CAVEAT, Page
 from viatrace.report.draw.charts import HOUR_MIN, clock_text
 from viatrace.report.draw.figure import number_text
 from viatrace.report.draw.page import Tile

@@ -128,7 +128,7 @@ def flow_fit(source: ResultSource) -> Figure:
         )
         marks = [
             Mark("dots", rows, solid(BLUE), 4, 0.35),
-            charts.diagonal(0, x.high, "Perfect prediction"),
+            charts.diagonal(x.high, "Perfect prediction"),
         ]
         views.append(View([Panel(x, y, marks, 280)], [model]))
     return Figure(

@@ -2,7 +2,7 @@
 
 from viatrace.io.results import Result
 from viatrace.io.results.wording import listed
-from viatrace.report.account import ANY_CAVEAT, Page
+from viatrace.report.chapter import ANY_CAVEAT, Page
 from viatrace.report.draw.page import Tile
 from viatrace.report.road import counts, maps, scenarios, traffic, words
 

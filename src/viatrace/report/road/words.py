@@ -9,7 +9,7 @@ import polars as pl
 
 from viatrace.io.results import Result
 from viatrace.io.results.wording import WORDS, Words, mode_of, name_key
-from viatrace.report.account import dates_words
+from viatrace.report.chapter import dates_words
 
 
 class Measure(NamedTuple):
