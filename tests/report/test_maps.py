@@ -8,7 +8,7 @@ import shapely
 from tests.report.builders import LINKS, mark, street_match
 from viatrace import report
 from viatrace.report.draw import DataTable
-from viatrace.report.road.slowest import sentence, slowest_streets
+from viatrace.report.road.speeds import sentence, slowest_streets
 
 TRIP = {"pieces": [(0, 3000, 0.9)]}
 

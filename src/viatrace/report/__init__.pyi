@@ -58,6 +58,7 @@ from .road.faults import off_map_places as off_map_places
 from .road.maps import flow_maps as flow_maps
 from .road.maps import network_map as network_map
 from .road.scenarios import appraisal as appraisal
+from .road.scenarios import changed_streets as changed_streets
 from .road.scenarios import equilibrium_gap as equilibrium_gap
 from .road.scenarios import fullest_streets as fullest_streets
 from .road.scenarios import scenario_edits as scenario_edits
@@ -73,7 +74,6 @@ from .road.specification import segments as segments
 from .road.specification import value_of_time as value_of_time
 from .road.traces import trip_inspector as trip_inspector
 from .road.traffic import busiest_streets as busiest_streets
-from .road.traffic import changed_streets as changed_streets
 from .road.traffic import match_confidence as match_confidence
 from .road.traffic import speed_by_hour as speed_by_hour
 from .source import NothingToDrawError as NothingToDrawError

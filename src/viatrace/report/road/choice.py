@@ -21,7 +21,15 @@ from viatrace.report.draw.palette import (
 )
 from viatrace.report.road import words
 from viatrace.report.road.words import feature_words, of_mode
-from viatrace.report.source import ResultSource, find, public, read, require, some
+from viatrace.report.source import (
+    ResultSource,
+    find,
+    public,
+    read,
+    require,
+    some,
+    without_blank_columns,
+)
 
 FEATURES = 12  # in the SHAP figures; the rest matter too little to see
 SWARM_POINTS, SWARM_BINS = 500, 60
@@ -68,15 +76,12 @@ def shap_bars(source: ResultSource) -> Figure:
         value="mean_abs_shap",
         shade=pl.col("sign").replace_strict([-1, 1, 0], [0, 1, 2], return_dtype=pl.Int8),
     )
+    panel = charts.bars(frame, "Mean |SHAP value| (utility per turn)", ANY_LIKING, spec=".3f")
     return Figure(
         "What matters most",
         "How far each feature moves the appeal of a turn, on average (its SHAP value). Length, "
         "time and class of road rise together, so read those as one.",
-        [
-            View(
-                [charts.bars(frame, "Mean |SHAP value| (utility per turn)", ANY_LIKING, spec=".3f")]
-            )
-        ],
+        [View([panel])],
         wide=False,
     )
 
@@ -204,7 +209,7 @@ def coefficients(source: ResultSource) -> Figure:
         pl.col("high").alias("95% to"),
         pl.col("note").alias("Note"),
     )
-    frame = frame.select(series.name for series in frame if series.count())
+    frame = without_blank_columns(frame)
     return Figure(
         "Coefficients",
         "Utility for each unit of the feature, with all else the same. Length, time, junctions and "
@@ -243,9 +248,8 @@ def _curves(run: pl.DataFrame, step: str) -> list[Panel]:
     staged = "stage" in run and run["stage"].count() > 0
     panels = []
     for column, label in _CURVES.items():
-        if column not in run or not len(
-            known := run.filter(pl.col(column).cast(pl.Float64).is_finite())
-        ):
+        known = run.filter(column in run and pl.col(column).cast(pl.Float64).is_finite())
+        if known.is_empty():
             continue
         points = known.gather_every(len(known) // CURVE_POINTS + 1).select(
             pl.col(step).alias(step.capitalize()),

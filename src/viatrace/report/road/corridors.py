@@ -14,7 +14,8 @@ from viatrace.report.draw.charts import HOUR_MIN
 from viatrace.report.draw.figure import number_text
 from viatrace.report.draw.page import Tile
 from viatrace.report.draw.palette import BLUE, GREY, NAVY, ORANGE, SAND, SKY, solid
-from viatrace.report.road.traffic import PLACE, street_table
+from viatrace.report.privacy import fewest_vehicles
+from viatrace.report.road.streets import PLACE, street_table
 from viatrace.report.road.words import of_mode
 from viatrace.report.source import ResultSource, find, public, read, require, some
 
@@ -36,7 +37,7 @@ def totals(result: Result, identify: bool, name: str = "corridor_totals") -> pl.
 
 
 def _enough(identify: bool) -> pl.Expr:
-    return pl.col("vehicles") >= (1 if identify else FEW)
+    return pl.col("vehicles") >= fewest_vehicles(identify)
 
 
 def _minutes(column: str) -> pl.Expr:
@@ -111,14 +112,14 @@ def _day_panel(cells: pl.DataFrame, every: int, median_s: float | None) -> Panel
     bands = cells.drop_nulls("p50_s").select(
         x0=middle, x1=middle, y0=_minutes("p50_low_s"), y1=_minutes("p50_high_s")
     )
-    light = pl.DataFrame({"x": [x.low, x.high], "y": cells["free_flow_s"].max() / 60})  # type: ignore[operator]
+    light_min = cells.select(pl.max("free_flow_s") / 60).item()
     marks = [
-        Mark("curve", light.cast(pl.Float64), solid(GREY, "Light traffic"), 1, dashed=True),
+        charts.rule(x, light_min, solid(GREY, "Light traffic")),
         Mark("segments", bands, solid(SKY, "95% interval of the median"), 7),
     ]
     if median_s is not None:  # the page's headline
-        level = pl.DataFrame({"x": [x.low, x.high], "y": median_s / 60}).cast(pl.Float64)
-        marks.append(Mark("curve", level, solid(BLUE, "Median of all periods"), 1))
+        level = solid(BLUE, "Median of all periods")
+        marks.append(charts.rule(x, median_s / 60, level, dashed=False))
     lines = ("p95_s", ORANGE, "95th percentile"), ("p85_s", SAND, "85th"), ("p50_s", NAVY, "Median")
     for column, colour, label in lines:
         points = cells.select(
@@ -179,9 +180,8 @@ def before_and_after(source: ResultSource, *, identify: bool = False) -> Figure:
         if days.is_empty():
             continue
         y = charts.axis("Time, against the usual", days["y"], [-0.05, 0.05], kind="percent")
-        edge = pl.DataFrame({"x": -0.5, "y": [y.low, y.high]})
         marks = [
-            Mark("curve", edge, solid(GREY), 1, dashed=True),
+            charts.rule(-0.5, y, solid(GREY)),
             Mark("dots", days.filter(pl.col("x") < 0), solid(BLUE, "A day before"), 9),
             Mark("dots", days.filter(pl.col("x") >= 0), solid(ORANGE, "A day after"), 9),
         ]

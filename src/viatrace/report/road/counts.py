@@ -5,7 +5,7 @@ import polars as pl
 from viatrace.io.results import Calibration
 from viatrace.report.draw import DataTable, Figure, Mark, Panel, View, charts
 from viatrace.report.draw.palette import BLUE, ORANGES, SAND, graded
-from viatrace.report.road.traffic import PLACE, street_table
+from viatrace.report.road.streets import PLACE, street_table
 from viatrace.report.source import ResultSource, find, public, read, some
 
 GEH = graded("GEH", [5, 10], [BLUE, SAND, ORANGES[3]])
@@ -93,11 +93,7 @@ def screenlines(source: ResultSource, *, identify: bool = False) -> Figure:
     name = pl.col("screenline") if identify else pl.format("No. {}", number.to_physical() + 1)
     frame = lines.select(
         name.alias("Screenline"),
-        *(
-            [pl.col("period").alias("Period")]
-            if lines["period"].n_unique() > 1 and identify
-            else []
-        ),
+        *[pl.col("period").alias("Period")] * (identify and lines["period"].n_unique() > 1),
         pl.col("counts").alias("Sites"),
         *_compared(),
         pl.col("held_out_error").alias("Error held out"),

@@ -2,26 +2,23 @@
 
 from collections.abc import Callable
 
-import numpy as np
 import polars as pl
 
 from viatrace.io.results import Result, TravelTimes
-from viatrace.io.results.privacy import FEW
 from viatrace.report.draw import DataTable, Figure, Mark, View, charts
 from viatrace.report.draw.palette import (
     BLUES,
     NAVY,
     ORANGE,
     ORANGES,
-    PALE,
     Scale,
     graded,
     round_edges,
     solid,
 )
 from viatrace.report.road import corridors, plane, words
-from viatrace.report.road.maps import ASIDE_M, GREY_LINKS, MAP_LINKS
-from viatrace.report.road.traffic import PLACE, street_table
+from viatrace.report.road.plane import ASIDE_M, MAP_LINKS
+from viatrace.report.road.streets import PLACE, link_words, one_spelling, street_table
 from viatrace.report.source import ResultSource, find, public, read, require, some, stream
 
 ROWS = 500  # of turns and of pairs of zones
@@ -48,7 +45,7 @@ def times_map(source: ResultSource, *, identify: bool = False) -> Figure:
 
     def shaded(rows: pl.DataFrame, value: pl.Expr, title: str, colours: tuple[str, ...]) -> Mark:
         edges = round_edges(rows.select(value.max()).item(), len(colours) - 1)
-        scale, named = graded(title, edges, colours, WIDTHS), words.link_words(rows, identify)
+        scale, named = graded(title, edges, colours, WIDTHS), link_words(rows, identify)
         return lines(rows, scale, scale.shade(value), *named, value.round(1).alias(title))
 
     if "corridor_totals" in result.tables:
@@ -64,20 +61,16 @@ def times_map(source: ResultSource, *, identify: bool = False) -> Figure:
         marks = [shaded(rows, pl.col("trips"), "Trips", BLUES)]
         if len(chosen := rows.filter("selected")):
             scale = Scale("", [ORANGE], ["Selected"], [WIDTHS[-1] + 1])
-            marks.append(lines(chosen, scale, *words.link_words(chosen, identify)))
+            marks.append(lines(chosen, scale, *link_words(chosen, identify)))
         layers["Trips that use the selected links"] = marks
     require(layers, "link with enough trips to draw")
     paths = {name: marks[0].paths for name, marks in layers.items()}
     axes = {name: plane.extent(path.x, path.y) for name, path in paths.items() if path}
-    near = np.unique(city.tree.query([plane.around(each, 0.75) for each in axes.values()])[1])
-    grey = plane.roads(city.shapes[near], solid(PALE), 0.7, GREY_LINKS, city.names(near))
+    grey = city.background(*axes.values())
     views = [
         View([plane.map_panel(axes[name], [grey, *layers[name]], 520)], [name]) for name in layers
     ]
-    caption = "Hover over a line for its figures."
-    caption += f" Links that under {FEW} {words.of_mode(result).vehicles} use are left grey." * (
-        not identify
-    )
+    caption = "Hover over a line for its figures." + words.left_grey(result) * (not identify)
     return Figure(
         "On the map", caption + plane.credit(city.links), views, ["Show"], origin=city.plane
     )
@@ -117,7 +110,7 @@ def bottlenecks(source: ResultSource, *, identify: bool = False) -> Figure:
         "Time beyond that of crossing the link in light traffic with no wait at its end, with its "
         f"95% interval. It is the {words.of_mode(result).fleet}'s loss, not that of all traffic.",
         table=street_table(
-            rows.select(*words.link_words(rows, identify), PLACE, **figures),
+            rows.select(*link_words(rows, identify), PLACE, **figures),
             dict.fromkeys([title, "At least", "At most"], ",.1f"),
             bar=title,
         ),
@@ -139,7 +132,7 @@ def junction_delays(source: ResultSource, *, identify: bool = False) -> Figure:
     )
     used = pl.col("link_id").is_in(pl.concat([rows["from_link"], rows["to_link"]]).implode())
     links = stream(result.scan("links").filter(used))
-    links = links.with_columns(name=words.one_spelling(links))
+    links = links.with_columns(name=one_spelling(links))
     rows = rows.join(
         links.select(PLACE, from_link="link_id"), "from_link", "left", maintain_order="left"
     )

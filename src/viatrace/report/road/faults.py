@@ -13,7 +13,7 @@ from viatrace.report.draw import DataTable, Figure, Mark, View
 from viatrace.report.draw.palette import BLUE, INK, ORANGE, SAND, Scale, solid
 from viatrace.report.road import plane
 from viatrace.report.road.plane import CityMap
-from viatrace.report.road.traces import MOST_FIXES, TRIM_RADIUS_M, readable, roads_near
+from viatrace.report.road.traces import MOST_FIXES, TRIM_RADIUS_M, readable
 from viatrace.report.road.words import of_mode
 from viatrace.report.source import ResultSource, find, public, read, some, stream
 
@@ -104,7 +104,7 @@ def _place_view(city: CityMap, fault: pl.DataFrame, fixes: pl.DataFrame) -> View
     number, kind, name, x, y = fault["number", "fault", "name", "x", "y"].row(0)
     shape = city.plane.shapes(fault["geometry"])
     axes = plane.extent(*np.vstack([shapely.get_coordinates(shape), (x, y)]).T)
-    marks = [roads_near(city, np.array([plane.around(axes, 1)]), 1, 2)]
+    marks = [city.roads_near(np.array([plane.around(axes, 1)]), 1, 2)]
     if kind != "off_network":
         label = "The gap" if kind == "missing_road" else "The link taken"
         marks.append(plane.outline(shape, solid(SAND, label), 8, MOST_FIXES))

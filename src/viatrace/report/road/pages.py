@@ -7,6 +7,7 @@ import polars as pl
 from viatrace.errors import option
 from viatrace.io.results import Result, kinds
 from viatrace.io.results.privacy import FEW, shared_dates
+from viatrace.io.results.wording import counted
 from viatrace.report import privacy
 from viatrace.report.chapter import ANY_CAVEAT, Page
 from viatrace.report.draw.charts import HOUR_MIN, clock_text
@@ -62,7 +63,7 @@ def _run(result: Result, identify: bool) -> Page:
         f"From {summary['rows']:,} GPS positions (fixes), on a map of "
         f"{summary['network']['links']:,} one-way stretches of road (links). Flows count this "
         f"{say.fleet}'s trips, not all traffic.",
-        period=words.period(shared_dates(result.scan("routes"), 1 if identify else FEW)),
+        period=words.period(shared_dates(result.scan("routes"), privacy.fewest_vehicles(identify))),
         tiles=tiles,
         codes=["matched", *_SPECIFIED_CODES],
         reword=words.in_plain_words,
@@ -86,7 +87,7 @@ def _traffic_findings(result: Result, identify: bool) -> list[str]:
             f"No link has {FEW} {say.vehicles}, so maps, streets and hours would show where "
             f"somebody goes, and are left out. A report made with {option('identify')} has them."
         )
-    for name, km, *_ in traffic.streets(result, identify).head(1).iter_rows():
+    for name, km, *_ in traffic.street_totals(result, identify).head(1).iter_rows():
         sentences.append(f"{say.went} furthest on {name}: {km:,.0f} km.")
     hours = (
         traffic.hours(result, identify)
@@ -149,7 +150,7 @@ def _choice_findings(explanation: Result) -> list[str]:
 
 def _travel_times(result: Result, identify: bool) -> Page:
     summary, say = result.summary, words.of_mode(result)
-    days = f"{summary['days']:,} day" + "s" * (summary["days"] != 1)
+    days = counted(summary["days"], "day")
     return Page(
         "Travel times",
         f"From the {say.fleet}'s {summary['trips']:,} trips on {days}.",

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from viatrace.arrays import Floats, Ints, run_of, starts_of
 from viatrace.io.results import Result
 from viatrace.report.draw import Axis, Mark, Panel, Polylines
-from viatrace.report.draw.palette import Scale
+from viatrace.report.draw.palette import LIGHT, PALE, Scale, solid
 from viatrace.report.source import read, require, some
 
 Shapes: TypeAlias = NDArray[Any]
@@ -23,6 +23,10 @@ DETAIL_M = 1.0  # finer bends than this are not drawn
 SMALLEST_VIEW_M = 400.0
 FAR = 0.03  # the share of traffic on each side that does not set a map's first view
 VERTICES_PER_LINK = 4
+# What a laptop redraws smoothly, and a page of 15 MB holds for each of 24 hours.
+MAP_LINKS, GREY_LINKS = 50_000, 80_000
+NEARBY_LINKS = 2_500  # around one trip or place
+ASIDE_M = 2.5  # parts the two directions of a street, once zoomed in
 OSM_CREDIT = " Map © OpenStreetMap contributors."
 _OSM_LINK = r"^\d+:\d+:\d+"
 
@@ -72,6 +76,16 @@ class CityMap:
     def names(self, index: Ints) -> pl.Series | None:
         """The streets of these links, if the map names any."""
         return self.links["name"].cast(pl.String).gather(index) if "name" in self.links else None
+
+    def background(self, *views: Sequence[Axis]) -> Mark:
+        """The roads in and around the first views of a map of the city."""
+        near = np.unique(self.tree.query([around(axes, 0.75) for axes in views])[1])
+        return roads(self.shapes[near], solid(PALE), 0.7, GREY_LINKS, self.names(near))
+
+    def roads_near(self, shapes: Shapes, metres: float, width: float) -> Mark:
+        near = np.unique(self.tree.query(shapes, "dwithin", metres)[1])
+        scale = solid(LIGHT, "Road on the map")
+        return roads(self.shapes[near], scale, width, NEARBY_LINKS, self.names(near))
 
 
 _MAPS: WeakKeyDictionary[Result, CityMap] = WeakKeyDictionary()

@@ -12,10 +12,11 @@ from viatrace.report.draw.figure import number_text
 from viatrace.report.draw.page import Tile
 from viatrace.report.draw.palette import BLUE, ORANGE, solid
 from viatrace.report.privacy import is_shared
-from viatrace.report.road.traffic import PLACE, street_names, street_table
+from viatrace.report.road.streets import street_names, street_table, top_link_of_each
 from viatrace.report.road.words import of_mode
-from viatrace.report.source import ResultSource, find, public, read, some
+from viatrace.report.source import ResultSource, find, public, read, require, some
 
+WHOLE_TRIPS = 100  # with a change this large, tenths of a trip are clutter
 LEAST_GAP = 1e-16  # an exact answer has no logarithm
 
 
@@ -93,6 +94,29 @@ def scenario_edits(source: ResultSource) -> Figure:
 
 
 @public
+def changed_streets(source: ResultSource, *, identify: bool = False) -> Figure:
+    """The streets that gain or lose most in a scenario, each by its most changed link."""
+    result = find(source, Prediction, TrafficAssignment)
+    flows = read(result, "flows")
+    require("change" in flows, "scenario")
+    size = pl.col("change").abs()
+    spec = ",.0f" if flows.select(size.max() >= WHOLE_TRIPS).item() else ",.1f"
+    headings = {"base_flow": "Before", "flow": "After", "change": "Change"}
+    shown = flows.filter(size >= 0.05, identify or is_shared(result, flows))
+    frame = top_link_of_each(shown, street_names(flows, identify), size, headings)
+    return Figure(
+        "Streets that change most",
+        "Predicted trips without and with the scenario, on the link of each street that changes "
+        "most. A link is one direction between two junctions.",
+        table=street_table(
+            some(frame, "named street that changes"),
+            {"Before": spec, "After": spec, "Change": f"+{spec}"},
+            bar="Change",
+        ),
+    )
+
+
+@public
 def fullest_streets(source: ResultSource, *, identify: bool = False) -> Figure:
     """The streets nearest to their capacity or furthest past it, each by its fullest link."""
     result = find(source, Prediction, TrafficAssignment)
@@ -104,20 +128,13 @@ def fullest_streets(source: ResultSource, *, identify: bool = False) -> Figure:
     else:
         links = links.with_columns(delay_s=pl.col("time_s") - pl.col("free_flow_s"))
         figures = {"flow": "Trips", "capacity": "Capacity", "delay_s": "Delay (s)"}
-    frame = (
-        links.filter(pl.col("saturation") > 0)
-        .sort("saturation", descending=True, maintain_order=True)
-        .select(street_names(links, identify), *figures, PLACE, Full="saturation")
-        .drop_nulls("Street")
-        .unique("Street", keep="first", maintain_order=True)
-    )
+    full, headings = pl.col("saturation"), figures | {"saturation": "Full"}
+    frame = top_link_of_each(links.filter(full > 0), street_names(links, identify), full, headings)
     return Figure(
         "Fullest streets",
-        "The fullest link of each street"
-        + ", with the scenario" * result.summary["scenario"]
-        + ".",
+        f"The fullest link of each street{', with the scenario' * result.summary['scenario']}.",
         table=street_table(
-            some(frame, "named street with a flow").rename(figures),
+            some(frame, "named street with a flow"),
             {"Full": ",.0%"},
             bar="Full",
             terms={"Full": "Car equivalents, with any background traffic, over the capacity."},

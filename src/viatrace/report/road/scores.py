@@ -8,7 +8,6 @@ from viatrace.report import privacy
 from viatrace.report.draw import DataTable, Figure, Mark, Panel, View, charts
 from viatrace.report.draw.palette import BLUE, ORANGE, SAND, SKY, Scale, solid
 from viatrace.report.road import words
-from viatrace.report.road.maps import model_flows
 from viatrace.report.road.words import MEASURES, Measure
 from viatrace.report.source import ResultSource, find, public, read, some
 
@@ -111,7 +110,7 @@ def flow_fit(source: ResultSource) -> Figure:
     """Predicted against observed trips on each link, for the test trips."""
     result = find(source, Score, ModelComparison)
     flows = read(result, "flows")
-    models = model_flows(result, flows)
+    models = words.model_flows(result, flows)
     flows = some(flows.filter(pl.max_horizontal("observed", *models) >= 0.5), "flows")
     # The busiest links are few and matter most, so only the rest are thinned.
     flows = flows.sort("observed", descending=True, maintain_order=True)

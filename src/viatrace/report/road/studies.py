@@ -4,14 +4,17 @@ from viatrace.io.results import Result
 from viatrace.io.results.wording import listed
 from viatrace.report.chapter import ANY_CAVEAT, Page
 from viatrace.report.draw.page import Tile
-from viatrace.report.road import counts, maps, scenarios, traffic, words
+from viatrace.report.road import counts, maps, scenarios, words
 
 # The reasons to doubt an answer, gravest first.
 _DOUBTS = "overloaded", "jammed", "background_closed", ANY_CAVEAT, "assumed_capacity", "no_interval"
-_APPRAISAL = "appraisal", "moved_ends", "edits", "unserved", "revenue"
-_ANSWERS = "not_converged", *_APPRAISAL, "over_capacity", "selected"
+# The headlines that a scenario's page opens with.
+_ANSWERS = (
+    "not_converged", "appraisal", "moved_ends", "edits", "unserved", "revenue", "over_capacity",
+    "selected",
+)  # fmt: skip
 _ALONE = "The figures count those trips alone."
-_SCENARIO = scenarios.appraisal, scenarios.scenario_edits, maps.network_map, traffic.changed_streets
+_MAP_AND_STREETS = maps.network_map, scenarios.changed_streets, scenarios.fullest_streets
 
 
 def prediction(result: Result, identify: bool) -> Page:
@@ -33,7 +36,7 @@ def prediction(result: Result, identify: bool) -> Page:
         period=period,
         doubts=_DOUBTS,
         tiles=tiles,
-        opening=[maps.network_map, traffic.changed_streets, scenarios.fullest_streets],
+        opening=_MAP_AND_STREETS,
     )
 
 
@@ -74,7 +77,7 @@ def _scenario(result: Result, subtitle: str) -> Page:
         tiles=scenarios.tiles(result),
         codes=_ANSWERS,
         doubts=_DOUBTS,
-        opening=[*_SCENARIO, scenarios.fullest_streets],
+        opening=[scenarios.appraisal, scenarios.scenario_edits, *_MAP_AND_STREETS],
     )
 
 

@@ -10,9 +10,10 @@ import shapely
 from viatrace.arrays import Flags, Floats, Ints
 from viatrace.io.results import Match, Result
 from viatrace.io.results.privacy import FEW, vehicle_of
+from viatrace.io.results.wording import counted
 from viatrace.report.account import MEANINGS
-from viatrace.report.draw import Figure, Mark, View
-from viatrace.report.draw.palette import BLUE, LIGHT, NAVY, ORANGE, ORANGES, SAND, SKY, solid
+from viatrace.report.draw import Figure, Mark, Panel, View
+from viatrace.report.draw.palette import BLUE, NAVY, ORANGE, ORANGES, SAND, SKY, solid
 from viatrace.report.privacy import TRIM_M, is_shared
 from viatrace.report.road import plane
 from viatrace.report.road.plane import CityMap, Shapes, city_map, extent, map_panel
@@ -21,7 +22,7 @@ from viatrace.report.source import ResultSource, find, public, require, some, st
 
 DOUBTFUL, BROKEN, TYPICAL = 25, 10, 5  # trips of each sort in the inspector
 MOST_FIXES, ROUTE_VERTICES = 2_000, 4_000  # drawn of one trip
-NEARBY_M, NEARBY_LINKS = 250.0, 2_500  # the roads drawn around it
+NEARBY_M = 250.0  # the roads drawn around it
 TRIM_RADIUS_M = TRIM_M + 3  # places are rounded to the metre, and a step may cut a corner
 STEP_M = 20.0  # a route is cut to this length, and each step shown or hidden whole
 
@@ -35,12 +36,6 @@ DOUBTS = {
     "left_out": "fixes were left unmatched",
     "end": "the trip may begin or end on another link",
 }
-
-
-def roads_near(city: CityMap, shapes: Shapes, metres: float, width: float) -> Mark:
-    near = np.unique(city.tree.query(shapes, "dwithin", metres)[1])
-    scale = solid(LIGHT, "Road on the map")
-    return plane.roads(city.shapes[near], scale, width, NEARBY_LINKS, city.names(near))
 
 
 @public
@@ -65,21 +60,15 @@ def trip_inspector(source: ResultSource, *, identify: bool = False) -> Figure:
     driven = routes.select("trip_id", link_id="links").explode("link_id")
     driven = driven.join(links, "link_id", maintain_order="left")
     routes, doubts = routes.drop_nulls("geometry"), _link_doubts(result, wanted, city)
-    parts = [frame.partition_by("trip_id", as_dict=True) for frame in (routes, driven, fixes)]
     views: list[View] = []
     for trip in trips.iter_rows(named=True):
-        own = [part[key] for part in parts if (key := (trip["trip_id"],)) in part]
-        if len(own) < 3 or not (trace := _shown_part(city, *own, identify=identify)):
+        own = pl.col("trip_id") == trip["trip_id"]
+        route, own_fixes = routes.filter(own), fixes.filter(own)
+        if not (trace := _shown_part(city, route, driven.filter(own), own_fixes, identify)):
             continue
-        band, why = _doubtful(trace, doubts.filter(trip_id=trip["trip_id"]), own[0])
-        note = " ".join(filter(None, [_left_out(own[2]), why]))
-        marks = _trip_marks(trace, identify)
-        route, matched, strays = (mark.rows["x", "y"].to_numpy() for mark in marks[:3])
-        drawn = np.vstack([route[~np.isnan(route[:, 0])], matched])
-        cells = np.unique((drawn / NEARBY_M).round(), axis=0) * NEARBY_M
-        grey = roads_near(city, shapely.points(cells), 1.5 * NEARBY_M, 0.8)
-        axes = extent(*np.vstack([drawn, _not_far(strays, drawn)]).T)
-        panel = map_panel(axes, [grey, *band, *marks], 520)
+        band, why = _doubtful(trace, doubts.filter(own), route)
+        note = " ".join(filter(None, [_left_out(own_fixes), why]))
+        panel = _trip_panel(city, band, _trip_marks(trace, identify))
         views.append(View([panel], [_trip_words(len(views) + 1, trip, identify)], note))
     require(views, "trip long enough to show without its ends")
     say = of_mode(result)
@@ -98,6 +87,16 @@ def trip_inspector(source: ResultSource, *, identify: bool = False) -> Figure:
         ["Trip"],
         origin=city.plane,
     )
+
+
+def _trip_panel(city: CityMap, band: list[Mark], marks: list[Mark]) -> Panel:
+    """A map of `_trip_marks`, over the roads around them."""
+    route, matched, strays = (mark.rows["x", "y"].to_numpy() for mark in marks[:3])
+    drawn = np.vstack([route[~np.isnan(route[:, 0])], matched])
+    cells = np.unique((drawn / NEARBY_M).round(), axis=0) * NEARBY_M
+    grey = city.roads_near(shapely.points(cells), 1.5 * NEARBY_M, 0.8)
+    axes = extent(*np.vstack([drawn, _not_far(strays, drawn)]).T)
+    return map_panel(axes, [grey, *band, *marks], 520)
 
 
 def _not_far(points: Floats, route: Floats) -> Floats:
@@ -128,13 +127,10 @@ def trip_confidence(routes: pl.LazyFrame) -> pl.LazyFrame:
     )
 
 
-def _vehicles(routes: pl.LazyFrame) -> pl.LazyFrame:
-    return routes.filter(piece=0).select("trip_id", vehicle=vehicle_of(routes))
-
-
 def _chosen_trips(routes: pl.LazyFrame, identify: bool) -> pl.DataFrame:
     long = trip_confidence(routes).filter(pl.col("length_m") > (0 if identify else 3 * TRIM_M))
-    trips = stream(long.join(_vehicles(routes), "trip_id"))
+    vehicles = routes.filter(piece=0).select("trip_id", vehicle=vehicle_of(routes))
+    trips = stream(long.join(vehicles, "trip_id"))
     trips = some(trips, "trip long enough to show without its ends")
     trips = trips.sort("confidence", "breaks", "trip_id", descending=[False, True, False])
     place, broken = pl.int_range(pl.len()), pl.col("breaks") > 0
@@ -149,7 +145,7 @@ def _trip_words(number: int, trip: dict[str, Any], identify: bool) -> str:
     if trip["confidence"] is not None:
         facts.insert(0, f"{trip['confidence']:.0%} confident")
     if trip["breaks"]:
-        facts.append(f"{trip['breaks']} break{'s' * (trip['breaks'] > 1)}")
+        facts.append(counted(trip["breaks"], "break"))
     if identify:
         facts.append(f"{trip['trip_id']}, {trip['depart']:%Y-%m-%d %H:%M}")
     return f"{number}: {', '.join(facts)}"
@@ -166,9 +162,10 @@ class _ShownTrip(NamedTuple):
 
 
 def _shown_part(
-    city: CityMap, route: pl.DataFrame, driven: pl.DataFrame, fixes: pl.DataFrame, *, identify: bool
+    city: CityMap, route: pl.DataFrame, driven: pl.DataFrame, fixes: pl.DataFrame, identify: bool
 ) -> _ShownTrip | None:
-    if not len(shared := np.flatnonzero(driven["shared"])):
+    shared = np.flatnonzero(driven["shared"])
+    if not (len(shared) and len(route) and len(fixes)):
         return None
     pieces = shapely.segmentize(city.plane.shapes(route["geometry"]), STEP_M)
     xy, piece = shapely.get_coordinates(pieces, return_index=True)
@@ -294,9 +291,8 @@ def _left_out(fixes: pl.DataFrame) -> str:
 def _route_doubt(route: pl.DataFrame) -> str:
     if "doubt" not in route or not route["doubt"].count():
         return ""
-    doubt = route.drop_nulls("doubt").sort(pl.col("length_m") * (1 - pl.col("confidence")))[
-        "doubt"
-    ][-1]
+    wrong_m = pl.col("length_m") * (1 - pl.col("confidence"))
+    doubt = route.drop_nulls("doubt").sort(wrong_m)["doubt"][-1]
     return f"The main doubt in the route: {DOUBTS[doubt]}."
 
 

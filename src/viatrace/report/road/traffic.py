@@ -1,22 +1,18 @@
-"""The fleet's day, its busiest streets, and the streets that a scenario changes."""
-
-from collections.abc import Mapping
-from typing import Any
+"""The fleet's day, its busiest streets, and how sure its matching is."""
 
 import polars as pl
 
-from viatrace.io.results import Match, Prediction, Result, TrafficAssignment
+from viatrace.io.results import Match, Result
 from viatrace.io.results.privacy import FEW, vehicle_of
-from viatrace.report.draw import DataTable, Figure, Panel, View, charts
+from viatrace.report.draw import Figure, Panel, View, charts
 from viatrace.report.draw.charts import HOUR_MIN
 from viatrace.report.draw.palette import BLUE, ORANGE, solid
-from viatrace.report.privacy import is_shared
+from viatrace.report.privacy import fewest_vehicles, is_shared
+from viatrace.report.road.streets import street_names, street_table
 from viatrace.report.road.traces import trip_confidence
-from viatrace.report.road.words import of_mode, one_spelling
-from viatrace.report.source import ResultSource, find, public, read, require, some, stream
+from viatrace.report.road.words import of_mode
+from viatrace.report.source import ResultSource, find, public, some, stream
 
-PLACE = pl.col("^geometry$")
-WHOLE_TRIPS = 100  # with a change this large, tenths of a trip are clutter
 CONFIDENCE_EDGES = 0.5, 0.8, 0.9, 0.95, 0.99
 
 
@@ -33,7 +29,7 @@ def hours(result: Result, identify: bool) -> pl.DataFrame:
     speed_kmh = (3.6 * pl.col("metres") / pl.col("seconds")).round(1)
     return (
         stream(hourly)
-        .filter(pl.col("seconds") > 0, pl.col("vehicles") >= (1 if identify else FEW))
+        .filter(pl.col("seconds") > 0, pl.col("vehicles") >= fewest_vehicles(identify))
         .select("hour", "trips", speed_kmh=speed_kmh)
         .sort("hour")
     )
@@ -65,7 +61,7 @@ def speed_by_hour(source: ResultSource, *, identify: bool = False) -> Figure:
     )
 
 
-def streets(result: Result, identify: bool) -> pl.DataFrame:
+def street_totals(result: Result, identify: bool) -> pl.DataFrame:
     """Streets by the distance driven on them; with no names but `identify`, links."""
     links = (
         result.scan("links").select(pl.col("^(link_id|name|trips|length_m|geometry)$")).collect()
@@ -88,25 +84,11 @@ def streets(result: Result, identify: bool) -> pl.DataFrame:
     )
 
 
-def street_names(links: pl.DataFrame, identify: bool) -> pl.Expr:
-    names = [one_spelling(links)] if "name" in links else []
-    by_id = pl.when(pl.lit(identify)).then("Link " + pl.col("link_id"))
-    return pl.coalesce(*names, by_id).alias("Street")
-
-
-def street_table(
-    rows: pl.DataFrame, formats: Mapping[str, str] | None = None, **more: Any
-) -> DataTable:
-    """A table whose rows point to their `geometry`, if they have one."""
-    places = rows.select("geometry") if "geometry" in rows else None
-    return DataTable(rows.drop("geometry", strict=False), formats or {}, places=places, **more)
-
-
 @public
 def busiest_streets(source: ResultSource, *, identify: bool = False) -> Figure:
     """The streets on which the fleet drives furthest."""
     result = find(source, Match)
-    found, say = some(streets(result, identify), "named streets"), of_mode(result)
+    found, say = some(street_totals(result, identify), "named streets"), of_mode(result)
     km = f"{say.travelled.capitalize()} ({say.vehicle}-km)"
     frame = found.rename({"km": km, "trips": "Trips on its busiest link"})
     return Figure(
@@ -115,35 +97,6 @@ def busiest_streets(source: ResultSource, *, identify: bool = False) -> Figure:
         "is one direction between two junctions. For the slowest streets of any hour, show Speed "
         "on the map.",
         table=street_table(frame, bar=km),
-    )
-
-
-@public
-def changed_streets(source: ResultSource, *, identify: bool = False) -> Figure:
-    """The streets that gain or lose most in a scenario, each by its most changed link."""
-    result = find(source, Prediction, TrafficAssignment)
-    flows = read(result, "flows")
-    require("change" in flows, "scenario")
-    size = pl.col("change").abs()
-    spec = ",.0f" if flows.select(size.max() >= WHOLE_TRIPS).item() else ",.1f"
-    frame = (
-        flows.filter(size >= 0.05, identify or is_shared(result, flows))
-        .sort(size, descending=True, maintain_order=True)
-        .select(
-            street_names(flows, identify), PLACE, Before="base_flow", After="flow", Change="change"
-        )
-        .drop_nulls("Street")
-        .unique("Street", keep="first", maintain_order=True)
-    )
-    return Figure(
-        "Streets that change most",
-        "Predicted trips without and with the scenario, on the link of each street that changes "
-        "most. A link is one direction between two junctions.",
-        table=street_table(
-            some(frame, "named street that changes"),
-            {"Before": spec, "After": spec, "Change": f"+{spec}"},
-            bar="Change",
-        ),
     )
 
 

@@ -8,7 +8,8 @@ from typing import NamedTuple
 import polars as pl
 
 from viatrace.io.results import Result
-from viatrace.io.results.wording import WORDS, Words, mode_of, name_key
+from viatrace.io.results.privacy import FEW
+from viatrace.io.results.wording import WORDS, Words, mode_of
 from viatrace.report.chapter import dates_words
 
 
@@ -113,6 +114,11 @@ def of_mode(result: Result) -> Words:
     return WORDS[mode_of(result.summary)]
 
 
+def left_grey(result: Result) -> str:
+    """A sentence for the caption of a map that is fit to pass on."""
+    return f" Links that under {FEW} {of_mode(result).vehicles} use are left grey."
+
+
 def feature_words(column: str = "feature") -> pl.Expr:
     """`left_turn` as "Left turn", and `motorway_km` as "Motorway (km)"."""
     parts = pl.col(column).str.splitn(":", 2).struct
@@ -145,22 +151,16 @@ def model_words(model: str) -> str:
     return _MODELS.get(model, model.upper()) + f" “{spec}”" * bool(spec)
 
 
-def one_spelling(links: pl.DataFrame) -> pl.Expr:
-    """The `name`, as most of these links spell it: "A20" and "A 20" are one street."""
-    name = pl.col("name").cast(pl.String)
-    spelt = links.group_by(name).len().drop_nulls().sort("len", "name", descending=[True, False])
-    usual = spelt.select(name.first().over(name_key(name))).to_series()
-    return name.replace(spelt["name"], usual)
-
-
-def link_words(links: pl.DataFrame, identify: bool) -> list[pl.Expr]:
-    """The columns by which a reader knows a link."""
-    headings = {"name": "Street", "road_class": "Class"} | ({"link_id": "Link"} if identify else {})
-    return [
-        (one_spelling(links) if column == "name" else pl.col(column).cast(pl.String)).alias(heading)
-        for column, heading in headings.items()
-        if column in links and links[column].count()
-    ]
+def model_flows(result: Result, flows: pl.DataFrame) -> dict[str, str]:
+    """The columns of a score's or a comparison's `flows`, and the model of each."""
+    models = {
+        name: name.removeprefix("flow_") for name in flows.columns if name.startswith("flow_")
+    }
+    if "flow" in flows:
+        models = {"flow": result.summary["model"]}
+        if "shortest_flow" in flows and models["flow"] != "shortest":
+            models["shortest_flow"] = "shortest"
+    return {column: model_words(model) for column, model in models.items()}
 
 
 def period(dates: Sequence[str] | None) -> str:
