@@ -140,6 +140,26 @@ def test_live_updates_reach_the_estimate_of_a_whole_run(present, today, inferred
         live.update(now="08:00")
 
 
+@pytest.mark.parametrize("export", ["no cards", "dashes", "date apart"])
+def test_live_reads_taps_as_a_run_does(today, inferred, export):
+    late = pl.col(pl.Datetime) + pl.duration(hours=15, minutes=50)  # now is just after midnight
+    ends = pl.col("tap_in", "tap_out")
+    taps = so_far(today.taps).drop("journey_id").with_columns(ends.dt.truncate("1m"))
+    taps, log = taps.with_columns(late), today.log.with_columns(late)
+    written = {
+        "no cards": [pl.lit("unknown").alias("card_id")],
+        "dashes": [pl.col("destination").fill_null("-")],
+        "date apart": [pl.col("tap_in").dt.date().alias("date"), ends.dt.strftime("%T")],
+    }
+    found, plain = (
+        rail.Live(inferred).update(each, log, "2025-03-19 00:10")
+        for each in (taps.with_columns(written[export]), taps)
+    )
+    assert "left_out" not in codes(found)
+    assert found.figures == pytest.approx(plain.figures)
+    assert_frame_equal(found.loads, plain.loads)
+
+
 def test_live_forecasts_from_the_history_before_any_tap_or_train(inferred):
     live = rail.Live(inferred, date="2025-03-19")
     found, usual = (

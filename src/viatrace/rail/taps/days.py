@@ -161,8 +161,7 @@ class _Splitter:
     def split(self, batches: Iterator[Table], until: Callable[[Days], float] | None) -> Days:
         weighted = False
         for part, table in enumerate(batches):
-            if self.schema in ENTRIES:
-                table = replace(table, frame=as_journeys(table.frame, self.schema))
+            table = as_journeys(table, self.schema)
             zone = zone_of(table.frame, self.times[0]) if table.dated else None
             weighted |= "weight" in table.frame
             self._write(self._rows(table), zone, part)
@@ -198,9 +197,7 @@ class _Splitter:
         if self.single:
             own = {"enters": self.actions.enters(frame), "weight": weight.fill_null(1.0)}
         else:
-            tap_in, tap_out, number = pl.col("tap_in"), pl.col("tap_out"), pl.col("row")
-            if not table.dated or "date" in table.headers:  # both ends were given one day
-                frame = frame.with_columns(tap_out + DAY_S * (tap_out < tap_in - DAY_S / 2))
+            frame, number = with_overnight_exits(frame, table), pl.col("row")
             named = pl.coalesce("journey_id", pl.format("row {}", number))
             ids = named if "journey_id" in frame else number.cast(pl.String)
             own = {"journey_id": ids, "weight": weight}
@@ -230,7 +227,7 @@ class _Splitter:
     def _make_journeys(self, found: Days, spellings: dict[str, str | None]) -> Days:
         """One day at a time, carrying late entries into the next."""
         streets = self.carded and street_walks(self.trains).height > 0
-        blank = self.blanks.ids.to_frame().select(card_hash(self.key))["card"]
+        blank = self.blanks.hashes(self.key)
         others = [OTHER + name for name in found.others]
         tally: Counter[str] = Counter()
         waiting, numbered, crossings, later = None, 0, 0, 0
@@ -283,11 +280,22 @@ class _Splitter:
         return rows if dated else in_one_spell(rows, self.times)
 
 
-def as_journeys(entries: pl.DataFrame, schema: Schema) -> pl.DataFrame:
+def as_journeys(table: Table, schema: Schema) -> Table:
+    """Entries alone as journeys with blank exits. Any other layout stays as it is."""
+    if schema not in ENTRIES:
+        return table
     station, time = (column.name for column in schema.columns[:2])
     ends = {"origin": pl.col(station), "destination": pl.lit(None, pl.String)}
-    times = {"tap_in": pl.col(time), "tap_out": pl.lit(None, entries.schema[time])}
-    return entries.with_columns(**ends, **times)
+    times = {"tap_in": pl.col(time), "tap_out": pl.lit(None, table.frame.schema[time])}
+    return replace(table, frame=table.frame.with_columns(**ends, **times))
+
+
+def with_overnight_exits(journeys: pl.DataFrame, table: Table) -> pl.DataFrame:
+    """Where a table gives both ends one day, move to the next the exits that come after its end."""
+    if table.dated and "date" not in table.headers:
+        return journeys
+    tap_out = pl.col("tap_out")
+    return journeys.with_columns(tap_out + DAY_S * (tap_out < pl.col("tap_in") - DAY_S / 2))
 
 
 def _of_whole_journeys(outcomes: pl.DataFrame, journeys: pl.DataFrame) -> pl.DataFrame:

@@ -7,6 +7,7 @@ from statistics import median
 import polars as pl
 
 from viatrace.rail.names import PLACEHOLDER, match_names
+from viatrace.rail.taps.cards import card_hash
 
 _ZERO, _ONE, _FILLER = r"^0[-0 ]*$", r"^[-0 ]*1$", r"(?i)^(?:9{6,}|f{6,}|x{4,})$"
 # Among station codes no longer than this, `NA` and `0` are codes too.
@@ -39,11 +40,11 @@ class BlankCards:
         self._numbered |= odd.str.contains(r"^0*1$").any()
         self._ids.update(odd.filter(~odd.str.contains(r"^0[-0 ]*1$|^1$")))
 
-    @property
-    def ids(self) -> pl.Series:
+    def hashes(self, key: int) -> pl.Series:
         """Zero is a card like any other where cards are numbered 0, 1 and so on."""
         ids = pl.Series("card_id", sorted(self._ids), pl.String)
-        return ids.filter(~ids.str.contains(_ZERO)) if self._numbered else ids
+        ids = ids.filter(~ids.str.contains(_ZERO)) if self._numbered else ids
+        return ids.to_frame().select(card_hash(key))["card"]
 
 
 def shared_cards(rows: pl.DataFrame) -> pl.Series:

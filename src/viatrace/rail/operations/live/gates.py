@@ -9,10 +9,11 @@ from viatrace.rail.names import match_names
 from viatrace.rail.operations.live.clock import Clock
 from viatrace.rail.taps.actions import Actions, ActionsSeen
 from viatrace.rail.taps.cards import card_hash
-from viatrace.rail.taps.days import as_journeys
-from viatrace.rail.taps.layouts import ENTRIES, SINGLE_TAPS, pick_layout
+from viatrace.rail.taps.days import as_journeys, with_overnight_exits
+from viatrace.rail.taps.layouts import SINGLE_TAPS, pick_layout
 from viatrace.rail.taps.pairing import MAX_JOURNEY_S, Unpaired, pair_day
-from viatrace.rail.times import DAY_S, HOUR_S
+from viatrace.rail.taps.placeholders import BlankCards, blank_stations
+from viatrace.rail.times import HOUR_S
 from viatrace.settings import Settings
 
 # Journeys are forgotten this long after they began.
@@ -31,6 +32,7 @@ class GateFeed:
     def __init__(self, clock: Clock, actions: Actions, settings: Settings, *, gated: bool) -> None:
         self._clock, self._settings, self._gated = clock, settings, gated
         self._actions, self._key = ActionsSeen(actions), secrets.randbits(63)
+        self._blanks = BlankCards()
         self.journeys = _JOURNEYS.to_frame()
         """Finished or not, and whether each is `explained` already."""
         self._unpaired: pl.DataFrame | None = None
@@ -38,15 +40,15 @@ class GateFeed:
 
     def add(self, source: Source) -> None:
         schema = pick_layout(source, self._settings)
-        table = read_table(source, schema, self._settings, self._clock.zone)
-        frame = as_journeys(table.frame, schema) if schema in ENTRIES else table.frame
-        times = ["time"] if schema is SINGLE_TAPS else ["tap_in", "tap_out"]
-        names = [name for name in ("journey_id", "card_id") if name in frame]
+        table = as_journeys(read_table(source, schema, self._settings, self._clock.zone), schema)
+        frame, times = table.frame, ["time"] if schema is SINGLE_TAPS else ["tap_in", "tap_out"]
         frame = frame.with_columns(
             *(self._clock.seconds(table, frame, name) for name in times),
-            card_id=pl.coalesce(*names, pl.lit(None, pl.String)),
+            card=self._identity(frame),
             weight=pl.col("weight").fill_null(1.0) if "weight" in frame else 1.0,
-        ).with_columns(card=card_hash(self._key))
+        )
+        if schema is not SINGLE_TAPS:
+            frame = with_overnight_exits(frame, table)
         latest_s = frame.select(pl.max_horizontal(times).max()).item()
         self.last_s = max(self.last_s, latest_s or self.last_s)
         if schema is SINGLE_TAPS:
@@ -54,11 +56,16 @@ class GateFeed:
                 "card", "station", "time", "weight", enters=self._actions.enters(frame)
             )
             self._unpaired = own if self._unpaired is None else pl.concat([self._unpaired, own])
-            return
-        tap_out = pl.col("tap_out")
-        if not table.dated:
-            frame = frame.with_columns(tap_out + DAY_S * (tap_out < pl.col("tap_in") - DAY_S / 2))
-        self._merge(frame)
+        else:
+            self._merge(frame)
+
+    def _identity(self, batch: pl.DataFrame) -> pl.Expr:
+        """The hash of each row's journey id, or else of its card. A mark for no card has none."""
+        known = [card_hash(self._key, pl.col("journey_id"))] if "journey_id" in batch else []
+        if "card_id" in batch:
+            self._blanks.see(batch["card_id"])
+            known.append(card_hash(self._key).replace(self._blanks.hashes(self._key), None))
+        return pl.coalesce(*known, pl.lit(None, pl.UInt64))
 
     def _merge(self, rows: pl.DataFrame) -> None:
         """A row with an exit closes the entry of the same card, station and time."""
@@ -90,7 +97,9 @@ class GateFeed:
 def usable(journeys: pl.DataFrame, known: dict[str, int]) -> pl.DataFrame:
     """With `start` and `end`, the stations' numbers; and whether each row is `usable`."""
     names = pl.concat([journeys["origin"].unique(), journeys["destination"].unique()]).drop_nulls()
-    found = match_names(names.unique().sort(), {name: name for name in known}).station
+    names, stations = names.unique().sort(), {name: name for name in known}
+    found, blanks = match_names(names, stations).station, blank_stations(names.to_list(), stations)
+    journeys = journeys.with_columns(pl.col("destination").replace(blanks, None))
     numbers = {name: known[station] for name, station in found.items()}
     start, end = (
         pl.col(name).replace_strict(numbers, default=None, return_dtype=pl.Int32)
