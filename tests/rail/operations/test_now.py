@@ -235,6 +235,16 @@ def test_now_before_any_tap_is_refused(today, inferred):
         rail.infer(today.taps.head(9), today.log, history=inferred, now="05:50")
 
 
+def test_a_history_keeps_the_offset_of_one_direction(morning, today):
+    one_way = pl.col("train_id").str.contains(r"^R\d*[13579]$").cast(int)
+    early = pl.col("arrival", "departure") - pl.duration(seconds=100) * one_way
+    history = rail.infer(morning.taps, morning.trains.with_columns(early))
+    result = rail.infer(today.taps, today.log.with_columns(early), history=history, now=NOW)
+    for each in history, result:
+        assert each.summary["estimated"]["line_offsets_s"] == {"Red towards Harbour": 100}
+    assert "recovered" not in codes(result)
+
+
 def test_a_history_of_format_1_and_another_day_type_serves_with_a_caveat(today, tmp_path):
     with tarfile.open(Path(__file__).parents[2] / "released/version_1.tar.xz") as archive:
         archive.extractall(tmp_path, [m for m in archive if "rail/" in m.name], filter="data")

@@ -11,8 +11,7 @@ from viatrace.rail.inference.problem import Problem
 def state_of(problem: Problem, fitted: FittedMethod) -> ModelState:
     """The trains as they were read, their clocks, and how riders choose a route."""
     trains, timetable = problem.trains, problem.timetable
-    lines = timetable.lines.select(pl.col("line").unique().sort())
-    ways = lines.join(pl.DataFrame({"direction": [0, 1]}), how="cross", maintain_order="left_right")
+    ways = timetable.ways
     offsets_s = fitted.learned.get("offsets_s", [0.0] * ways.height)
     summary = {
         "logged": trains.logged,

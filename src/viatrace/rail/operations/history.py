@@ -18,11 +18,12 @@ from viatrace.rail.inference.network.shares import START_COEFFICIENTS
 from viatrace.rail.inference.network.trellis import REASONS
 from viatrace.rail.inference.present.demand import DAY_MINUTES
 from viatrace.rail.names import match_names
-from viatrace.rail.operations.past import estimated_capacity
+from viatrace.rail.operations.past import direction_among, estimated_capacity
 from viatrace.rail.operations.travellers import REPLAYED
 from viatrace.rail.operations.walking import usual_walks
 from viatrace.rail.times import DAY_S, HOUR_S, date_of, day_origin, seconds, service_day, wall_clock
 from viatrace.rail.timetable.arrays import Timetable
+from viatrace.rail.timetable.layout import WAY
 from viatrace.rail.timetable.routes import RouteSet
 from viatrace.rail.timetable.source import MARGIN_S, ROWS, Trains, as_rows
 from viatrace.rail.timetable.stations import with_stations
@@ -174,8 +175,6 @@ class EarlierDays:
         numbers, stations = self.numbers(timetable), timetable.stations["station"]
         names = {name: stations[number] for name, number in numbers.items()}
         walks = self.result.walks.with_columns(pl.col("^(to_)?station$").replace(names))
-        lines = timetable.lines["line"].unique().sort()
-        by_line = self.estimated.get("line_offsets_s", {})
         gate_s = np.zeros(len(stations))
         for name, offset_s in self.estimated.get("gate_offsets_s", {}).items():
             if name in numbers:
@@ -186,11 +185,21 @@ class EarlierDays:
             *usual_walks(walks, timetable, routes.walks),
             np.array(coefficients),
             _route_journeys(taken, numbers, timetable, routes),
-            self.offset_s + np.repeat([by_line.get(line, 0.0) for line in lines], 2),
+            self._offsets_s(timetable, names),
             gate_s,
             np.array([self.estimated.get("let_go_share", {}).get(r, np.nan) for r in REASONS]),
             self._habits(numbers, len(stations), today, taken),
         )
+
+    def _offsets_s(self, timetable: Timetable, names: dict[str, str]) -> Floats:
+        """By way of today's: what it added to the trains' times. `names` are today's stations'."""
+        if self.state is None:
+            by_line = self.estimated.get("line_offsets_s", {})
+            return self.offset_s + np.array([by_line.get(n, 0.0) for n in timetable.ways["line"]])
+        calls = self.result.trains.drop_nulls("call").with_columns(pl.col("station").replace(names))
+        ways = timetable.ways.with_columns(direction_among(calls, timetable))
+        clocks = ways.join(self.state.scan("clocks").collect(), WAY, "left", maintain_order="left")
+        return clocks["offset_s"].fill_null(self.offset_s).to_numpy()
 
     def _routes(self, numbers: dict[str, int], stations: int) -> pl.DataFrame:
         """The `routes` table, with each one's `pair` and its expected `journeys`."""

@@ -216,12 +216,7 @@ class Past:
 
     def _aligned(self, timetable: Timetable) -> Timetable:
         """With directions numbered as in the run. One train more or less can swap them."""
-        hop = ["line", "station", following("station").alias("onward"), "direction"]
-        old, new = (c.select(hop).unique() for c in (self._calls, timetable.describe_calls()))
-        votes = new.join(old, ["line", "station", "onward"]).group_by("line")
-        agreed = votes.agg(share=(pl.col("direction") == pl.col("direction_right")).mean())
-        swapped = pl.col("line").is_in(agreed.filter(pl.col("share") < 0.5)["line"].implode())
-        direction = pl.col("direction") ^ swapped.cast(pl.Int8)
+        direction = direction_among(self._calls, timetable)
         return replace(timetable, platforms=timetable.platforms.with_columns(direction))
 
     def _with_capacities(self, calls: pl.DataFrame) -> pl.DataFrame:
@@ -253,6 +248,16 @@ class Past:
     @cached_property
     def estimated_capacity(self) -> dict[str, float]:
         return estimated_capacity(self.result)
+
+
+def direction_among(calls: pl.DataFrame, timetable: Timetable) -> pl.Expr:
+    """The number that some other `calls` give to a timetable's `line` and `direction`."""
+    hop = ["line", "station", following("station").alias("onward"), "direction"]
+    old, new = (each.select(hop).unique() for each in (calls, timetable.describe_calls()))
+    votes = new.join(old, ["line", "station", "onward"]).group_by("line")
+    agreed = votes.agg(share=(pl.col("direction") == pl.col("direction_right")).mean())
+    swapped = pl.col("line").is_in(agreed.filter(pl.col("share") < 0.5)["line"].implode())
+    return pl.col("direction") ^ swapped.cast(pl.Int8)
 
 
 def estimated_capacity(result: Inference) -> dict[str, float]:

@@ -78,6 +78,17 @@ class Timetable:
         own = pl.col("station").first(), lines, pl.col("direction", "towards").first()
         return self.platforms.group_by("track").agg(*own).sort("track").drop("track")
 
+    @cached_property
+    def line_names(self) -> pl.Series:
+        """By line, as `service.line` numbers them."""
+        return self.lines["line"].unique().sort()
+
+    @property
+    def ways(self) -> pl.DataFrame:
+        """By way: its `line` and `direction`. Every line has two, even if one has no trains."""
+        directions = pl.DataFrame({"direction": [0, 1]})
+        return self.line_names.to_frame().join(directions, how="cross", maintain_order="left_right")
+
     @property
     def track_station(self) -> Ints:
         """By track."""

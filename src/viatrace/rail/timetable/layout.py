@@ -8,7 +8,8 @@ import polars as pl
 
 from viatrace.rail.timetable.calls import following, joined_by
 
-PLATFORM = ["station", "line", "direction"]
+WAY = ["line", "direction"]
+PLATFORM = ["station", *WAY]
 
 
 def orient(calls: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:

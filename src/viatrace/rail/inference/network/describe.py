@@ -23,6 +23,8 @@ from viatrace.rail.inference.running import require_some_fit
 from viatrace.rail.inference.tables import QUANTILES
 from viatrace.rail.inference.wording import Wording
 from viatrace.rail.times import HOUR_S, PERIOD_HOURS
+from viatrace.rail.timetable.arrays import Timetable
+from viatrace.rail.timetable.layout import WAY
 from viatrace.rail.timetable.routes import ACCESS, EGRESS, WALK_KINDS
 
 # Walks that fewer riders are expected to have made are left out of the table.
@@ -34,15 +36,7 @@ def describe(learner: Learner, progress: Progress) -> FittedMethod:
     names = problem.timetable.stations["station"]
     gates = {names[int(k)]: parameters.gate_s[k] for k in np.flatnonzero(parameters.gate_s)}
     offset_s = float(np.quantile(parameters.offset_s, 0.5, method="nearest"))
-    lines: dict[str, float] = {}
     words = Wording.of(problem)
-    ways = problem.timetable.platforms.group_by("line", "direction")
-    ends = ways.agg(pl.col("towards").mode().min()).rows()
-    towards = {(line, way): f"{line} towards {words.station(end)}" for line, way, end in ends}
-    by_line = parameters.offset_s.reshape(-1, 2) - offset_s
-    for line, both_s in zip(problem.timetable.lines["line"].unique().sort(), by_line, strict=True):
-        named = [line] * 2 if both_s[0] == both_s[1] else [towards[line, k] for k in range(2)]
-        lines |= {name: s for name, s in zip(named, both_s, strict=True) if s}
     densities = progress.first_egress, egress_densities(learner, parameters)
     tables = {
         "walks": _walk_table(learner, parameters),
@@ -55,7 +49,7 @@ def describe(learner: Learner, progress: Progress) -> FittedMethod:
         "iterations": len(history),
         "log_likelihood": history[-1, 0],
         "train_offset_s": offset_s,
-        "line_offsets_s": lines,
+        "line_offsets_s": _line_offsets(problem.timetable, parameters.offset_s - offset_s, words),
         "gate_offsets_s": gates,
         "planned_times": bool(parameters.delays.drift_s.any()),
         "delay_sd_s": parameters.delays.drift_s[0],
@@ -98,6 +92,18 @@ def as_assumed(learner: Learner, parameters: Parameters, *, tabled: bool = True)
         shift_s=learner.shift_s(parameters),
         gate_s=parameters.gate_s,
     )
+
+
+def _line_offsets(timetable: Timetable, offset_s: Floats, words: Wording) -> dict[str, float]:
+    """The ways' offsets that are not 0: by line, or by its directions where those differ."""
+    ends = timetable.platforms.group_by(WAY).agg(pl.col("towards").mode().min())
+    ways = timetable.ways.with_columns(offset_s=offset_s).join(ends, WAY, maintain_order="left")
+    ways = ways.with_columns(alike=pl.col("offset_s").n_unique().over("line") == 1)
+    return {
+        line if alike else f"{line} towards {words.station(towards)}": own_s
+        for line, _, own_s, towards, alike in ways.iter_rows()
+        if own_s
+    }
 
 
 def _findings(estimated: dict[str, Any], words: Wording) -> Iterator[Finding]:
