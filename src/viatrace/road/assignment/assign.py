@@ -121,10 +121,8 @@ def assign(
         own_zones=True,
         segments=None if city is None else city.design.segments,
     )
-    account.inputs |= {"demand": trips.files, "zones": files_on_disk(zones)}
+    trips.record("demand", account)
     account.inputs["classes"] = files_on_disk(classes)
-    if trips.route_tally is not None:
-        account.tally["routes"] = trips.route_tally
 
     when = find_period(period, trips)
     editor = Editor(edits, network, settings)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from viatrace.arrays import Flags, Floats, Ints
+from viatrace.arrays import Flags, Floats, Ints, totals
 from viatrace.parallel import map_partitions
 from viatrace.road.choice.mdp import Mdp, cut_trips
 from viatrace.road.choice.models.protocol import Assignment, ChoiceModel
@@ -52,7 +52,7 @@ def load_trips(
     distinct, same = _distinct(trips, mdp.context(trips), choice.recalls_drivers)
     # Added in order of size, so that the order of the rows cannot change the last digit.
     by_size = np.argsort(weight)
-    total = np.bincount(same[by_size], weight[by_size], len(distinct)) * 1.0
+    total = totals(same[by_size], weight[by_size], len(distinct))
     wanted = np.bincount(same, routed, len(distinct)) > 0
     able = np.flatnonzero(can_arrive(mdp.turns, distinct))
     parts = [able[rows] for rows in cut_trips(mdp, distinct.take(able))]

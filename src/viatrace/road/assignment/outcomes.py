@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from viatrace.arrays import Flags, Floats, Ints
+from viatrace.arrays import Flags, Floats, Ints, totals
 from viatrace.io.results import Finding
 from viatrace.road.assignment.demand import Demand
 from viatrace.road.assignment.loading import load_trips
+from viatrace.road.assignment.places import has_ends
 from viatrace.road.choice.mdp import Mdp
 from viatrace.road.choice.models.protocol import ChoiceModel
 from viatrace.road.choice.specification.link_size import MOST_ONCE, require_few_pairs
@@ -18,7 +19,8 @@ from viatrace.road.choice.trip_times import predicted_times
 from viatrace.road.routing.routes import Trips
 from viatrace.road.routing.shortest import can_arrive
 
-ASSIGNED = "assigned"
+ASSIGNED, UNREACHABLE = "assigned", "unreachable"
+INTRAZONAL, OUTSIDE_PERIOD = "intrazonal", "outside_period"  # which only `assign` gives
 # Flows are differences of large sums. Under a millionth of a trip, they are rounding.
 FLOW_DECIMALS = 6
 
@@ -52,7 +54,7 @@ def place_demand(demand: Demand, mdp: Mdp) -> PlacedDemand:
     mdp = open_turns(mdp)
     legs, row, notes = demand.in_segments(mdp, *demand.on(mdp))
     require_few_pairs(mdp, legs, MOST_ONCE)
-    return PlacedDemand(mdp, legs, row, (legs.origin >= 0) & (legs.destination >= 0), notes)
+    return PlacedDemand(mdp, legs, row, has_ends(legs), notes)
 
 
 def find_outcome(
@@ -81,14 +83,13 @@ def find_outcome(
     arrives = assigned.arrives[first]
 
     def mean(per_leg: Floats) -> pl.Series:
-        total = np.bincount(row, np.where(share > 0, share * per_leg, 0.0))
-        return pl.Series(np.where(arrives, total, np.nan)).fill_nan(None)
+        return pl.Series(row_means(row, share, per_leg), nan_to_null=True)
 
     routes = likeliest.take(first)
     times = predicted_times(mdp, routes, mean(assigned.time_s).to_numpy())
     if mdp.times is None:  # the map's speeds or stated ones, which have no measured error
         times = times.select("expected_time_s")
-    ids, statuses = mdp.network.links["link_id"], pl.Series([*faults, "unreachable", ASSIGNED])
+    ids, statuses = mdp.network.links["link_id"], pl.Series([*faults, UNREACHABLE, ASSIGNED])
     rows = demand.rows[members].with_columns(
         origin_link=_ids(ids, legs.origin[first]),
         destination_link=_ids(ids, legs.destination[first]),
@@ -107,6 +108,12 @@ def shares_of_rows(legs: Trips, row: Ints, able: Flags) -> Floats:
     """A row's trips go equally to its legs that can arrive, and by share to their segments."""
     weight = able * segment_shares(legs)
     return np.divide(weight, np.bincount(row, weight)[row], np.zeros(len(row)), where=able)
+
+
+def row_means(row: Ints, share: Floats, per_leg: Floats, rows: int = 0) -> Floats:
+    """The mean of each row's legs, by their shares; NaN if no leg has any."""
+    means = totals(row, np.where(share > 0, share * per_leg, 0.0), rows)
+    return np.where(totals(row, share, rows) > 0, means, np.nan)
 
 
 def _leg_shares(mdp: Mdp, trips: Trips, row: Ints) -> tuple[Floats, Ints]:

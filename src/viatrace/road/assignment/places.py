@@ -8,7 +8,7 @@ import shapely
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
-from viatrace.arrays import Floats, Ints, ranges, run_of, starts_of, totals
+from viatrace.arrays import Flags, Floats, Ints, ranges, run_of, starts_of, totals
 from viatrace.road.choice.exact.solution import Solution
 from viatrace.road.choice.mdp import Mdp
 from viatrace.road.link_times.groups import class_ranks
@@ -71,6 +71,11 @@ class Access:
         return streets[np.sort(np.unique(road, return_index=True)[1])]
 
 
+def has_ends(trips: Trips) -> Flags:
+    """Those with a link at both ends."""
+    return (trips.origin >= 0) & (trips.destination >= 0)
+
+
 def face(mdp: Mdp, origin: Ints, destination: Ints) -> tuple[Ints, Ints]:
     """On two-way streets, the directions that make each trip about the shortest."""
     graph = mdp.network.graph
@@ -117,14 +122,14 @@ def zone_streets(shapes: np.ndarray, access: Access) -> LinkSets:
 
 
 def zone_legs(
-    ids: pl.Series, leaving: LinkSets, entering: LinkSets, ends: Ints, trips: Floats
+    ids: pl.Series, streets: LinkSets, ends: Ints, trips: Floats
 ) -> tuple[Ints, Ints, Ints]:
     """The first link, last link and row of each leg, for rows between the zones `ends` (2, rows).
 
     A pair has more legs the more of either zone's trips it holds, so that a zone's streets are
     loaded about equally, and a full matrix stays cheap. Legs share their row's trips equally.
     """
-    sizes = np.diff(leaving.start)[ends[0]], np.diff(entering.start)[ends[1]]
+    sizes = np.diff(streets.start)[ends]
     pair = np.unique(ends[0].astype(np.int64) << 32 | ends[1], return_inverse=True)[1]
     worth = np.zeros(len(trips))
     for zone, size in zip(ends, sizes, strict=True):
@@ -133,8 +138,9 @@ def zone_legs(
     # Rounded, so that the order of the sums cannot change a count.
     legs = np.ceil((PAIR_LEGS * worth).round(6)).astype(np.int64)
     least = np.clip(ALL_LEGS // (pair.max() + 1), 1, PAIR_LEGS)
-    legs = np.minimum(np.maximum(legs, least), np.maximum(*sizes))
+    legs = np.minimum(np.maximum(legs, least), sizes.max(axis=0))
 
+    # Each pair starts from streets of its own, which look random but follow from the zones' ids.
     names = _hashes(ids)
     luck = (names[ends[0]] * 40_503 + names[ends[1]]) % _PRIME
     first, second = luck * 48_271 % _PRIME, luck**2 % _PRIME
@@ -143,10 +149,10 @@ def zone_legs(
     turned = first, np.where(ends[0] == ends[1], within, second)
     row, leg = run_of(starts_of(legs)), ranges(0 * legs, legs)
     origin, destination = (
-        side.link[side.start[zone[row]] + (turn[row] + leg * size[row] // legs[row]) % size[row]]
-        for side, zone, size, turn in zip((leaving, entering), ends, sizes, turned, strict=True)
+        streets.start[zone[row]] + (turn[row] + leg * size[row] // legs[row]) % size[row]
+        for zone, size, turn in zip(ends, sizes, turned, strict=True)
     )
-    return origin, destination, row
+    return streets.link[origin], streets.link[destination], row
 
 
 def connector_legs(leaving: LinkSets, entering: LinkSets, ends: Ints) -> tuple[Ints, Ints, Ints]:

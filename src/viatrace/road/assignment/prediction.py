@@ -9,7 +9,7 @@ import polars as pl
 from viatrace.arrays import Flags
 from viatrace.io.results import Finding, Prediction, caveat, describe_tally, headline, note
 from viatrace.io.results.privacy import shared_dates
-from viatrace.io.tables import Source, files_on_disk
+from viatrace.io.tables import Source
 from viatrace.road.assignment.demand import Demand
 from viatrace.road.assignment.outcomes import (
     ASSIGNED,
@@ -88,10 +88,8 @@ def predict(
     selected, account.inputs["select"] = find_links(select, editor.network, "select", settings)
     segments, drivers = fitted.city.design.segments, fitted.choice.recalls_drivers
     demand = Demand(trips, zones, other.timezone, settings, segments=segments, drivers=drivers)
-    account.inputs |= {"trips": demand.files, "zones": files_on_disk(zones)}
+    demand.record("trips", account)
     account.inputs["close" if scenario is None else "scenario"] = editor.files
-    if demand.route_tally is not None:
-        account.tally["routes"] = demand.route_tally
 
     what_if = WhatIf(fitted, editor, demand, traffic, pois, account)
     base, compared = what_if.base, scenario is not None or bool(edits.edits or what_if.others)

@@ -77,10 +77,8 @@ def calibrate(
     if demand.zones is not None:
         tables["zones"] = zone_table(demand, network)
 
-    account.inputs |= {"trips": demand.files, "counts": counted.table.files}
-    account.inputs |= {"zones": files_on_disk(zones), "classes": files_on_disk(classes)}
-    if demand.route_tally is not None:
-        account.tally["routes"] = demand.route_tally
+    demand.record("trips", account)
+    account.inputs |= {"counts": counted.table.files, "classes": files_on_disk(classes)}
     by_status = tables["counts"].group_by("status").agg(pl.len()).sort("status")
     account.tally["counts"] = dict(by_status.iter_rows())
     account.findings += [*counted.findings, *demand.findings]

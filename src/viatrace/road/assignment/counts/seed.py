@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 
 from viatrace.arrays import Flags, Floats, Ints, totals
 from viatrace.errors import InputError
-from viatrace.io.results.privacy import shared_links, vehicle_of
+from viatrace.io.results.privacy import shared_links
 from viatrace.road.assignment.counts.periods import CountPeriod
 from viatrace.road.assignment.counts.prior import TripEffect, effects
 from viatrace.road.assignment.counts.smoothing import (
@@ -73,8 +73,7 @@ class GivenTrips:
         else:
             self.ids, self.ends = mdp.network.links["link_id"], links[:, first].astype(np.int64)
             self.points = link_likeness(mdp.network, geometry)
-        named = demand.table.frame.lazy().select(pl.col("^vehicle_id$"), trip_id="row")
-        self.vehicle = named.select(vehicle_of(named)).collect().to_series().to_numpy()[self.kept]
+        self.vehicle = demand.vehicle[self.kept]
         whole = (self.trips == self.trips.round()).all()
         self.sampled = bool(whole and (self.trips == 1).mean() >= SPARSE_SHARE)
 

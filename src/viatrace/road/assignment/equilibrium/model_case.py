@@ -3,16 +3,21 @@
 from typing import NamedTuple
 
 import numpy as np
-import polars as pl
 
 from viatrace.arrays import Flags, Floats, Ints, totals
 from viatrace.road.assignment.equilibrium.fixed_point import FixedPoint
 from viatrace.road.assignment.equilibrium.loader import Loader
 from viatrace.road.assignment.equilibrium.pivot import known_times
 from viatrace.road.assignment.equilibrium.preferences import Preferences
-from viatrace.road.assignment.equilibrium.record import Equilibrium, Skims, Solved, Study
+from viatrace.road.assignment.equilibrium.record import (
+    Equilibrium,
+    Skims,
+    Solved,
+    Study,
+    row_statuses,
+)
 from viatrace.road.assignment.equilibrium.supply import supply_of
-from viatrace.road.assignment.outcomes import shares_of_rows
+from viatrace.road.assignment.outcomes import row_means, shares_of_rows
 from viatrace.road.assignment.scenarios.ends import MovedTrips
 from viatrace.road.choice.mdp import Mdp
 from viatrace.road.network import Network
@@ -60,9 +65,9 @@ class ModelCase:
             values, group_of_class = np.unique(study.value_of_time, return_inverse=True)
             self.toll_s, group = 3600 * toll / values[:, None], group_of_class[self.of_class]
         self.loader = Loader(mdp, legs.trips, group, study.settings, closed)
-        able = self.loader.arrives
-        self.share = shares_of_rows(legs.trips, legs.row, able)
-        self.arrives = totals(legs.row, self.share) > 0
+        self.share = shares_of_rows(legs.trips, legs.row, self.loader.arrives)
+        placed, arrives = (totals(legs.row, of * 1.0) > 0 for of in (legs.placed, self.share))
+        self.status = row_statuses(study.demand, placed, arrives)
 
     def loader_for(self, draw: int | None) -> Loader:
         """Draws run side by side."""
@@ -78,7 +83,7 @@ class ModelCase:
         cost_s, time_s = point.delay_s + self.toll_s, self.known.time_s + delay_s
         pce = self.study.demand.classes.pce
         class_flow: Floats
-        if len(pce) == 1 and pce[0]:
+        if len(pce) == 1:
             class_flow, made = point.loaded.flow[None] / pce, point.loaded.turn_flow / pce
         else:
             by_class = self.vehicles(draw) * (self.of_class == np.arange(len(pce))[:, None])
@@ -93,7 +98,7 @@ class ModelCase:
         skims = Skims(*map(self._row_means, np.maximum(per_leg, 0)))
         found = Equilibrium(class_flow, time_s, turn_flow, 0 * time_s, skims, point.gaps)
         moved = MovedTrips.of(self.vehicles(draw), self.legs.moved_m)
-        return Solved(self.network, self.supply, found, self._status(), moved)
+        return Solved(self.network, self.supply, found, self.status, moved)
 
     def traced(self, solved: Solved, balance: Balance, selected: Flags, draw: int | None) -> Solved:
         """Those who use no selected link choose as if the selected links were closed."""
@@ -110,14 +115,4 @@ class ModelCase:
         return solved._replace(equilibrium=found)
 
     def _row_means(self, per_leg: Floats) -> Floats:
-        means = totals(self.legs.row, np.where(self.share > 0, self.share * per_leg, 0.0))
-        return np.where(self.arrives, means, np.nan)
-
-    def _status(self) -> pl.Series:
-        demand = self.study.demand
-        fate = (totals(self.legs.row, self.legs.placed * 1.0) > 0) * 1 + self.arrives
-        if demand.by_zone and demand.zones is None:  # between centroids
-            within = (demand.rows["origin_zone"] == demand.rows["destination_zone"]).to_numpy()
-            fate = np.where(within, -1, np.maximum(fate, 1))
-        fates = pl.Series("status", [demand.missing, "unreachable", "assigned", "intrazonal"])
-        return fates.gather(fate)
+        return row_means(self.legs.row, self.share, per_leg)

@@ -9,6 +9,7 @@ from viatrace.arrays import Flags, Floats
 from viatrace.io.results import Finding
 from viatrace.road.assignment.demand import Demand
 from viatrace.road.assignment.equilibrium.supply import Supply
+from viatrace.road.assignment.outcomes import ASSIGNED, INTRAZONAL, UNREACHABLE
 from viatrace.road.assignment.scenarios.ends import MovedTrips
 from viatrace.road.network import Network
 from viatrace.settings import Settings
@@ -42,10 +43,6 @@ class Equilibrium(NamedTuple):
     def flow(self) -> Floats:
         return self.class_flow.sum(axis=0)
 
-    @property
-    def arrives(self) -> Flags:
-        return ~np.isnan(self.skims.time_s)
-
 
 class Solved(NamedTuple):
     """One case: the base, or a scenario."""
@@ -55,6 +52,15 @@ class Solved(NamedTuple):
     equilibrium: Equilibrium
     status: pl.Series  # of each row of the demand
     moved: MovedTrips
+
+
+def row_statuses(demand: Demand, placed: Flags, arrives: Flags) -> pl.Series:
+    """From whether each row has both its ends on the network, and whether it arrives."""
+    statuses = pl.Series("status", [demand.missing, UNREACHABLE, ASSIGNED, INTRAZONAL])
+    if not demand.on_own_zones:
+        return statuses.gather(placed * 1 + arrives)
+    within = (demand.rows["origin_zone"] == demand.rows["destination_zone"]).to_numpy()
+    return statuses.gather(np.where(within, -1, 1 + arrives))
 
 
 class Study(NamedTuple):

@@ -14,6 +14,7 @@ from viatrace.road.assignment.equilibrium.preferences import Preferences, prefer
 from viatrace.road.assignment.equilibrium.record import Solved, Study
 from viatrace.road.assignment.equilibrium.supply import supply_of
 from viatrace.road.assignment.outcomes import open_turns
+from viatrace.road.assignment.places import has_ends
 from viatrace.road.assignment.scenarios.ends import moved_ends
 from viatrace.road.assignment.scenarios.pricing import LEARNED_TOLLS
 from viatrace.road.choice.exact.factors import DivergenceError
@@ -190,5 +191,4 @@ def _legs(mdp: Mdp, study: Study) -> tuple[PlacedLegs, list[Finding]]:
         trips = replace(trips, hour=np.where(timed, trips.hour, hours[quarters // 2]))
         means = (trips.hour, means[1]) if timed.any() else (hours, np.ones(quarters))
     trips, row, notes = study.demand.in_segments(mdp, trips, row)
-    placed = (trips.origin >= 0) & (trips.destination >= 0)
-    return PlacedLegs(trips, row, placed, means, np.zeros(len(row))), notes
+    return PlacedLegs(trips, row, has_ends(trips), means, np.zeros(len(row))), notes

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from viatrace.arrays import Flags, Floats, Ints, run_of
+from viatrace.arrays import Flags, Floats, Ints, run_of, totals
 from viatrace.parallel import map_partitions
 from viatrace.road.assignment.loading import load_trips
 from viatrace.road.choice.exact.solution import Solution, plan_batch
@@ -138,7 +138,7 @@ def _slopes(job: tuple[Logit, Touched, Floats], partition: tuple[Trips, Floats])
                 nudged = Solution(every.batch, utility - nudge * cost[mdp.turns.target])
                 found[k] += mdp.features.total(flows - nudged.turn_flows(weight), context) / nudge
         if untouched is not None:
-            avoiding = np.bincount(able, of_affected[able] * chance, len(rows)) * 1.0
+            avoiding = totals(able, of_affected[able] * chance, len(rows))
             excess = every.turn_flows(avoiding) - untouched.turn_flows(avoiding[able])
             found[3] += mdp.features.total(excess, context)
     return found

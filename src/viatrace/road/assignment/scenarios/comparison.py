@@ -156,13 +156,7 @@ def _sample(size: Floats, trips: Trips) -> tuple[Ints, Floats]:
 def _sampled_vehicles(demand: Demand) -> Ints | None:
     """A number for each row's vehicle, if the trips are a fleet's. Its trips are alike."""
     frame = demand.table.frame
-    if demand.route_tally is None and "vehicle_id" not in frame:
+    if len(frame) < 2 or (demand.route_tally is None and "vehicle_id" not in frame):
         return None
-    named = frame.get_column("vehicle_id", default=pl.Series([None] * len(frame), dtype=pl.String))
-    vehicle = (
-        named.rank("dense").cast(pl.Int64).fill_null(-1 - pl.int_range(len(frame), eager=True))
-    )
-    vehicle_of = np.unique(vehicle.to_numpy(), return_inverse=True)[1]
-    if vehicle_of.max() + 1 < LEAST_VEHICLES:
-        vehicle_of = np.arange(len(frame))
-    return vehicle_of if len(frame) > 1 else None
+    vehicles, vehicle = np.unique(demand.vehicle, return_inverse=True)
+    return vehicle if len(vehicles) >= LEAST_VEHICLES else np.arange(len(frame))

@@ -12,6 +12,7 @@ from viatrace.io.results import Account
 from viatrace.io.tables import Source
 from viatrace.road.assignment.demand import Demand
 from viatrace.road.assignment.outcomes import PlacedDemand, open_turns, place_demand
+from viatrace.road.assignment.places import has_ends
 from viatrace.road.assignment.scenarios.cases import Case, Editor
 from viatrace.road.assignment.scenarios.ends import moved_ends
 from viatrace.road.assignment.scenarios.pricing import (
@@ -140,7 +141,7 @@ class WhatIf:
         if not on_map.all() and mdp.network is not before.mdp.network and not self.demand.by_zone:
             # An end may be on a link that is new.
             fresh = self.demand.in_segments(mdp, *self.demand.on(mdp))[0].take(legs)
-            found = ~on_map & (fresh.origin >= 0) & (fresh.destination >= 0)
+            found = ~on_map & has_ends(fresh)
             found &= ~closed[fresh.origin] & ~closed[fresh.destination]
             trips.origin[found] = fresh.origin[found]
             trips.destination[found] = fresh.destination[found]

@@ -10,7 +10,7 @@ import polars as pl
 from viatrace.arrays import Flags, Floats, Ints, starts_of, totals
 from viatrace.errors import InputError, MissingOptionError
 from viatrace.io.results import Finding, caveat, note
-from viatrace.road.assignment.equilibrium.record import Skims, Solved, Stopping, Study
+from viatrace.road.assignment.equilibrium.record import Skims, Solved, Stopping, Study, row_statuses
 from viatrace.road.assignment.equilibrium.supply import Supply, supply_of
 from viatrace.road.assignment.equilibrium.wardrop.all_pairs import cheapest_totals
 from viatrace.road.assignment.equilibrium.wardrop.solver import (
@@ -18,6 +18,8 @@ from viatrace.road.assignment.equilibrium.wardrop.solver import (
     WardropDemand,
     WardropSolver,
 )
+from viatrace.road.assignment.outcomes import row_means
+from viatrace.road.assignment.places import has_ends
 from viatrace.road.assignment.scenarios.ends import MovedTrips, moved_ends
 from viatrace.road.network import Network
 from viatrace.road.network.centroids import LinkSets, zone_numbers
@@ -25,7 +27,6 @@ from viatrace.road.routing.shortest import can_arrive
 
 # Each draw of a calibrated demand is two more equilibria, which give only a spread.
 MOST_DRAWS, DRAW_GAP = 16, 1e-6
-STATUSES = "assigned", "unreachable", "intrazonal"
 
 
 class _WardropCase(NamedTuple):
@@ -45,14 +46,13 @@ class WardropAssigner:
         self.zones: pl.Series | None = None
         """The demand's zones, if they are the network's own."""
         self._solved: dict[tuple[Network, bytes], _WardropCase] = {}
-        if demand.by_zone and demand.zones is None:
+        if demand.on_own_zones:
             self.zones, self._ends = self._own_zones()
-            self._left_out, self._why = self._ends[0] == self._ends[1], STATUSES[2]
+            self._placed = self._ends[0] != self._ends[1]
         else:
             self._legs, self._row = demand.legs(network, network.graph.lawful_turns())
             demand.refuse_if_lost(self._legs)
-            placed = (self._legs.origin >= 0) & (self._legs.destination >= 0)
-            self._left_out, self._why = totals(self._row, placed * 1.0) == 0, demand.missing
+            self._placed = totals(self._row, has_ends(self._legs) * 1.0) > 0
 
     def solve(
         self, network: Network, closed: Flags, selected: Flags, draw: int | None = None
@@ -68,11 +68,9 @@ class WardropAssigner:
             if draw is None:
                 self._solved[key] = case
         solver, row, share, moved = case
-        by_leg, rows = solver.equilibrium(selected), len(self._left_out)
-        no_leg = np.where(np.bincount(row, minlength=rows) > 0, 0.0, np.nan)
-        skims = Skims(*(totals(row, share * values, rows) + no_leg for values in by_leg.skims))
-        fate = np.where(self._left_out, 2, np.isnan(skims.time_s))
-        status = pl.Series([*STATUSES[:2], self._why]).gather(fate)
+        by_leg, rows = solver.equilibrium(selected), len(self._placed)
+        skims = Skims(*(row_means(row, share, values, rows) for values in by_leg.skims))
+        status = row_statuses(self.study.demand, self._placed, ~np.isnan(skims.time_s))
         return Solved(network, solver.supply, by_leg._replace(skims=skims), status, moved)
 
     def all_pairs(self, case: Solved, closed: Flags) -> list[Callable[[], Floats]]:
@@ -87,12 +85,10 @@ class WardropAssigner:
     def _case(self, network: Network, closed: Flags, trips: Floats) -> _WardropCase:
         study, graph = self.study, network.graph
         if self.zones is not None:
-            row = np.flatnonzero(~self._left_out)
+            row = np.flatnonzero(self._placed)
             moved_m: Floats = np.zeros(len(row))
-            (first, last), (origin, destination) = (
-                network.zone_links(self.zones),
-                self._ends[:, row],
-            )
+            first, last = network.zone_links(self.zones)
+            origin, destination = self._ends[:, row]
         else:
             turns, legs, moved_m = graph.lawful_turns(closed), self._legs, np.zeros(len(self._row))
             if network is not self.network or closed.any():
@@ -101,8 +97,8 @@ class WardropAssigner:
             row, origin, destination = self._row[able], legs.origin[able], legs.destination[able]
             moved_m = moved_m[able]
             # A place or a zone is on a street, which may be taken in either direction.
-            either_way = "origin_link" not in study.demand.table.frame
-            first, street = _streets(graph.reverse if either_way else np.full(len(network), -1))
+            reverse = np.full(len(network), -1) if study.demand.by_link else graph.reverse
+            first, street = _streets(reverse)
             last, origin, destination = first, street[origin], street[destination]
         share, classes = 1 / np.bincount(row)[row], study.demand.classes
         supply = supply_of(network, study.hours)
