@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 
-import numpy as np
 import polars as pl
 from threadpoolctl import threadpool_limits
 
@@ -31,6 +30,7 @@ from viatrace.road.assignment.equilibrium.wardrop.assigner import WardropAssigne
 from viatrace.road.assignment.period import find_period
 from viatrace.road.assignment.scenarios.cases import Editor
 from viatrace.road.assignment.scenarios.file import ScenarioSource, read_scenario
+from viatrace.road.assignment.scenarios.pricing import dislikes_tolls
 from viatrace.road.choice.folder import open_model, working_model
 from viatrace.road.choice.inputs.observed import RouteSource
 from viatrace.road.choice.inputs.route_lists import as_result
@@ -126,15 +126,14 @@ def assign(
 
     when = find_period(period, trips)
     editor = Editor(edits, network, settings)
-    worth = trips.classes.value_of_time
-    if city is None or city.signs.get("toll") != -1:
+    worth = editor.values_of_time(trips.classes)
+    if city is None or not dislikes_tolls(city):
         editor.require_value_of_time(worth)
     edited = editor.during(when.clock)
     account.inputs["scenario"] = editor.files
     selected, account.inputs["select"] = find_links(select, edited.network, "select", settings)
     bare_gap = WARDROP_SCENARIO_GAP if edits.edits else WARDROP_GAP
     stopping = Stopping(gap or (bare_gap if learned is None else MODEL_GAP), int(iterations))
-    worth = np.where(np.isnan(worth), edits.value_of_time or np.nan, worth)
     vehicles = trips.rows["trips"].to_numpy() * when.inside
     study = Study(trips, vehicles, when.hours, when.clock, worth, cost_per_km, stopping, settings)
     solver: EquilibriumSolver = (

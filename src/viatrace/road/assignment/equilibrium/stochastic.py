@@ -16,7 +16,7 @@ from viatrace.road.assignment.equilibrium.supply import supply_of
 from viatrace.road.assignment.outcomes import open_turns
 from viatrace.road.assignment.places import has_ends
 from viatrace.road.assignment.scenarios.ends import moved_ends
-from viatrace.road.assignment.scenarios.pricing import LEARNED_TOLLS
+from viatrace.road.assignment.scenarios.pricing import LEARNED_TOLLS, columns_used, dislikes_tolls
 from viatrace.road.choice.exact.factors import DivergenceError
 from viatrace.road.choice.folder import working_model
 from viatrace.road.choice.mdp import Mdp
@@ -88,7 +88,7 @@ class ModelAssigner:
         toll = supply_of(self.network).toll
         if not toll.any():
             return toll
-        if "toll" in {feature.root for feature in self.city.features} | self.city.design.columns:
+        if "toll" in columns_used(self.city):
             text = "The network's own tolls weigh on every class as they did on the model's routes."
             self.notes.append(note("learned_tolls", text))
         elif np.isnan(self.study.value_of_time).any():
@@ -102,10 +102,11 @@ class ModelAssigner:
         last, base = self.scenario, self.base
         if last.network is not network or not np.array_equal(last.loader.closed, closed):
             mdp, toll = base.loader.mdp, _padded(self._known_toll, network)
-            learned = self.city.signs.get("toll") == -1 and np.isnan(self.study.value_of_time).any()
+            learned = dislikes_tolls(self.city) and np.isnan(self.study.value_of_time).any()
             if network is not self.network:
                 mdp = open_turns(self.city.edited(network, learned_tolls=bool(learned)))
-            if learned and not np.array_equal(toll, toll := supply_of(network).toll):
+            if learned and not np.array_equal(toll, new_toll := supply_of(network).toll):
+                toll = new_toll  # which the model then weighs by itself
                 self.notes.append(LEARNED_TOLLS)
             turns = mdp.turns.without(mdp.turns.touching(closed))
             trips, moved_m = moved_ends(self.network, base.legs.trips, network, turns, closed)

@@ -10,6 +10,7 @@ from viatrace.arrays import Flags, Floats, Ints
 from viatrace.errors import InputError, option, require_choice
 from viatrace.io.results import Finding, caveat, note
 from viatrace.io.toml import faults_at
+from viatrace.road.assignment.classes import Classes
 from viatrace.road.assignment.hours import DAY_MINUTES, spell_hours
 from viatrace.road.assignment.scenarios.file import CHANGES, Edit, Scenario
 from viatrace.road.assignment.scenarios.new_links import new_links
@@ -113,9 +114,14 @@ class Editor:
             holds[:, k] = True if edit.minutes is None else edit.minutes[minute]
         return holds
 
-    def require_value_of_time(self, of_classes: Sequence[float] | Floats = (np.nan,)) -> None:
-        """Refuse a toll unless the scenario, or every class, says what time is worth."""
-        if self.scenario.value_of_time is None and np.isnan(of_classes).any():
+    def values_of_time(self, classes: Classes) -> Floats:
+        """Each class's own, or else the scenario's; NaN where neither states one."""
+        own = classes.value_of_time
+        return np.where(np.isnan(own), self.scenario.value_of_time or np.nan, own)
+
+    def require_value_of_time(self, values_of_time: Floats) -> None:
+        """Refuse a toll unless every class has one."""
+        if np.isnan(values_of_time).any():
             for found in self.edits:
                 if self.alters(found, "toll"):
                     raise InputError(

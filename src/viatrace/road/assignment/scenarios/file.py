@@ -1,13 +1,12 @@
 """A scenario file: TOML edits to a base network, checked before any network is at hand."""
 
 from collections.abc import Collection, Mapping
-from difflib import get_close_matches
 from numbers import Real
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 from viatrace.arrays import Flags
-from viatrace.errors import InputError, option
+from viatrace.errors import InputError, nearest, option
 from viatrace.io.toml import faults_at, read_toml
 from viatrace.road.assignment.hours import read_hours
 from viatrace.road.network.capacity import MOST_BETA
@@ -109,8 +108,7 @@ def _check(values: Mapping[str, Any], keys: Collection[str], owner: str) -> None
     """Refuse unknown keys and impossible numbers."""
     for key, value in values.items():
         if key not in keys:
-            near = get_close_matches(str(key).lower(), keys, 1)
-            fix = f'Nearest: "{near[0]}".' if near else f"It takes {', '.join(keys)}."
+            fix = nearest(str(key), keys)
             if key == "toll":
                 fix = "A toll goes in a [[change]], as toll = 2."
             raise InputError(f'"{key}" is not a key of {owner}. {fix}')

@@ -1,7 +1,6 @@
 """[[add]]: a new road between two junctions."""
 
 from collections.abc import Mapping
-from difflib import get_close_matches
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,7 @@ import polars as pl
 import shapely
 
 from viatrace.arrays import Floats
-from viatrace.errors import InputError
+from viatrace.errors import InputError, nearest
 from viatrace.io.coordinates import fitting_crs, to_wgs84
 from viatrace.road.network import Network
 from viatrace.road.network.centroids import ENDS, ends_at_centroid
@@ -139,7 +138,5 @@ def _road_class(values: Mapping[str, Any], network: Network) -> str:
     own = network.links["road_class"].drop_nulls().unique().to_list()
     known = sorted({*own, *network.profile.class_kmh, USUAL_CLASS})
     if given not in known:
-        near = get_close_matches(given.lower(), known, 1)
-        fix = f'Nearest: "{near[0]}".' if near else f"Choose from {', '.join(known)}."
-        raise InputError(f'road_class "{given}" is not known. {fix}')
+        raise InputError(f'road_class "{given}" is not known. {nearest(given, known)}')
     return given

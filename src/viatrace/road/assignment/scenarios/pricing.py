@@ -5,10 +5,11 @@ import re
 import numpy as np
 import polars as pl
 
-from viatrace.arrays import Floats
+from viatrace.arrays import Flags, Floats
 from viatrace.errors import InputError, option
 from viatrace.io.results import Finding, Private, caveat, note
 from viatrace.road.assignment.scenarios.cases import Editor, numbers_of
+from viatrace.road.choice.city import City
 from viatrace.road.choice.folder import FittedModel
 from viatrace.road.network import Network
 
@@ -39,6 +40,16 @@ def added_tolls(own: Network, network: Network) -> Floats:
     return tolls_of(network) - np.append(tolls_of(own), 0)[own.index_of(network.links["link_id"])]
 
 
+def dislikes_tolls(city: City) -> bool:
+    """Whether a model has learned to weigh a toll, and so needs no value of time."""
+    return city.signs.get("toll") == -1
+
+
+def columns_used(city: City) -> set[str]:
+    """The names of those of a network's columns that a model may have a coefficient for."""
+    return {feature.root for feature in city.features} | city.design.columns
+
+
 def check_edits(editor: Editor, fitted: FittedModel, values_of_time: Floats) -> None:
     """Refuse an edit that would be applied and do nothing."""
     for found in editor.edits:
@@ -50,7 +61,7 @@ def check_edits(editor: Editor, fitted: FittedModel, values_of_time: Floats) -> 
                 raise InputError(f"{place}: {_NO_LANES} {_USE_ASSIGN}")
         if editor.alters(found, "toll") and fitted.name == "shortest":
             raise InputError(f"{place}: {_NO_TOLLS}")
-    if fitted.city.signs.get("toll") != -1:
+    if not dislikes_tolls(fitted.city):
         editor.require_value_of_time(values_of_time)
 
 
@@ -58,7 +69,7 @@ def require_priced(fitted: FittedModel, values_of_time: Floats) -> None:
     """Refuse another network's tolls, unless the model or a value of time can weigh them."""
     if fitted.name == "shortest":
         raise InputError(f"{option('network')}: {_NO_TOLLS}")
-    if fitted.city.signs.get("toll") != -1 and np.isnan(values_of_time).any():
+    if not dislikes_tolls(fitted.city) and np.isnan(values_of_time).any():
         raise InputError(
             f"{option('network')}: its tolls are not those that the model learned under, and "
             f"cannot be weighed against time. Add a {option('scenario')} file with the line "
@@ -70,9 +81,8 @@ def check_columns(network: Network, fitted: FittedModel, values_of_time: Floats)
     """The same for the columns of an edited map. Others that have no effect are named."""
     own, where = fitted.city.network, option("network")
     old = own.index_of(network.links["link_id"])
-    features = {feature.root for feature in fitted.city.features} | fitted.city.design.columns
 
-    def differs(name: str) -> np.ndarray:
+    def differs(name: str) -> Flags:
         was, now = numbers_of(own.links, name)[old], numbers_of(network.links, name)
         return (old >= 0) & ~np.isnan(now) & ~np.isclose(now, np.nan_to_num(was))
 
@@ -85,7 +95,7 @@ def check_columns(network: Network, fitted: FittedModel, values_of_time: Floats)
         if links := int((differs(name) & ~differs("speed_kmh")).sum()):
             text = f"The other network changes the {name} of {{links:,}} links, but {cause}"
             findings.append(caveat(f"unpriced_{name}", f"{text} {_USE_ASSIGN}", links=links))
-    for column in network.links.drop(*_USED, *features, strict=False):
+    for column in network.links.drop(*_USED, *columns_used(fitted.city), strict=False):
         if column.dtype.is_numeric() and differs(column.name).any():
             if _CHARGE.search(column.name):
                 raise InputError(

@@ -20,6 +20,7 @@ from viatrace.road.assignment.scenarios.pricing import (
     added_tolls,
     check_columns,
     check_edits,
+    dislikes_tolls,
     require_priced,
     tolls_of,
 )
@@ -110,8 +111,7 @@ class WhatIf:
     @cached_property
     def _values_of_time(self) -> Floats:
         """By class; NaN where neither it nor the scenario states one."""
-        own = self.demand.classes.value_of_time
-        return np.where(np.isnan(own), self.editor.scenario.value_of_time or np.nan, own)
+        return self.editor.values_of_time(self.demand.classes)
 
     @property
     def _learned_tolls(self) -> bool:
@@ -127,7 +127,7 @@ class WhatIf:
             self.account,
             learned_tolls=self._learned_tolls,
         )
-        if not self.abroad or self._learned_tolls or city.signs.get("toll") == -1:
+        if not self.abroad or self._learned_tolls or dislikes_tolls(city):
             return mdp
         # The model's travellers paid none of this city's tolls.
         tolls = np.pad(tolls_of(self.editor.base), (0, len(network) - len(self.editor.base)))

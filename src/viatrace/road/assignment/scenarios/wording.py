@@ -21,7 +21,7 @@ def describe_edit(edit: Edit, links: Ints, onto: Ints, network: Network) -> str:
     """Such as "closing High Street from 07:00 to 10:00"."""
     values = [text.format(edit.values[key]) for key, text in _VALUES.items() if key in edit.values]
     stated = listed(["1 lane" if value == "1 lanes" else value for value in values])
-    place = name_links(network, links)
+    place = _name_links(network, links)
     place += f" {edit.values['direction']}bound" if "direction" in edit.values else ""
     if edit.action == "add":
         row = network.links.row(int(links[0]), named=True)
@@ -35,11 +35,11 @@ def describe_edit(edit: Edit, links: Ints, onto: Ints, network: Network) -> str:
     else:
         turns = "the turn" if len(links) == 1 else f"{len(links):,} turns"
         verb = "banning" if edit.action == "ban" else "allowing"
-        text = f"{verb} {turns} from {place} into {name_links(network, onto)}"
+        text = f"{verb} {turns} from {place} into {_name_links(network, onto)}"
     return text if edit.minutes is None else f"{text} from {spell_hours(edit.minutes)}"
 
 
-def name_links(network: Network, links: Ints) -> str:
+def _name_links(network: Network, links: Ints) -> str:
     """Whole streets by name, and otherwise how many links, and of what."""
     rows = network.links[sorted(set(links.tolist()))]
     count = "1 link" if len(rows) == 1 else f"{len(rows):,} links"
