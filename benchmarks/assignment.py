@@ -39,7 +39,10 @@ def fixed_min(network, money):
 
 
 def objective(network, money, flow):
-    return supply_of(network).area(flow).sum() / 60 + fixed_min(network, money) @ flow
+    """Beckmann's: the integral of cost over flow, in minutes. These networks have no background."""
+    supply = supply_of(network)
+    mean_s = supply.empty_s + (supply.time_s(flow) - supply.empty_s) / (supply.beta + 1)
+    return (mean_s / 60 + fixed_min(network, money)) @ flow
 
 
 def accuracy():

@@ -109,7 +109,7 @@ def test_latent_classes_reach_the_equilibrium_over_routes_however_congested(seed
     legs = trips_of(*(network.index_of(pl.Series(ends)) for ends in zip(*PAIRS, strict=True)))
     supply, weight = supply_of(network), trips * np.array([0.5, 0.3, 0.2])
     delays = BaseDelays(supply, known_times(mdp, legs.hour, weight))
-    loader = Loader(mdp, legs, None, Settings())
+    loader = Loader(mdp, legs, None, Settings(), np.zeros(len(network), bool))
     point = solve(loader, prefs, weight, delays, gap=1e-8, iterations=200)
 
     groups = [

@@ -105,7 +105,11 @@ def predict(
     if compared:
         found = Comparison(choice, parts, demand, selected)
         rows, links = found.routes(), _links(editor.network, found, traced)
-        links = with_change(links, found.closed, link_table(base.mdp.network, found.base_flows()))
+        links = with_change(
+            links,
+            found.closed,
+            link_table(base.mdp.network, {"base_flow": found.base_flow.round(FLOW_DECIMALS)}),
+        )
         links = with_shared(links, demand.table.frame, [rows["links"], found.base_rows["links"]])
         links = demand.with_fleet_shared(links)
         appraisal, findings = found.appraisal(learned, editor, what_if.others)

@@ -1,9 +1,9 @@
 """Legs that are planned once, and loaded under one set of link costs after another."""
 
-from collections.abc import Callable, Iterator, Sized
+from collections.abc import Callable, Iterator
 from copy import copy
 from dataclasses import replace
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -17,7 +17,9 @@ from viatrace.road.routing.routes import Trips
 from viatrace.road.routing.shortest import can_arrive
 from viatrace.settings import Settings
 
-THREADED_LINKS = 2000
+R = TypeVar("R")
+
+THREADED_LINKS = 2000  # on a smaller network, threads cost more than they save
 
 
 class Loaded(NamedTuple):
@@ -53,10 +55,9 @@ class Loader:
         legs: Trips,
         group: Ints | None,
         settings: Settings,
-        closed: Flags | None = None,
+        closed: Flags,
     ) -> None:
-        self.mdp, self.legs, self.settings = mdp, legs, settings
-        self.closed = np.zeros(mdp.turns.links, np.bool_) if closed is None else closed
+        self.mdp, self.legs, self.settings, self.closed = mdp, legs, settings, closed
         self._shut = mdp.turns.touching(self.closed)
         self.group = np.zeros(len(legs), np.int64) if group is None else group
         self.arrives = can_arrive(mdp.turns.without(self._shut), legs) & ~self.closed[legs.origin]
@@ -88,11 +89,7 @@ class Loader:
         return total
 
     def load(
-        self,
-        prefs: Preferences,
-        weight: Floats,
-        cost_s: Floats | None = None,
-        share: Floats | None = None,
+        self, prefs: Preferences, weight: Floats, cost_s: Floats, share: Floats | None = None
     ) -> Loaded:
         """Flows for `weight`: (legs,), or (m, legs) for several that share one solution.
 
@@ -102,39 +99,35 @@ class Loader:
         turns, weights = self.mdp.turns, np.atleast_2d(weight)
         shape = len(prefs.price), len(self.legs)
         share = np.broadcast_to(prefs.logit.share[:, None] if share is None else share, shape)
-        cases = np.ndindex(len(self._plans), len(prefs.price))
 
-        def given(k: int, latent: int) -> Floats:
-            _, _, legs, same = self._plans[k]
-            return np.array([totals(same, of[legs] * share[latent, legs]) for of in weights])
+        def given(plan: _BatchLegs, latent: int) -> Floats:
+            own = weights[:, plan.legs] * share[latent, plan.legs]
+            return np.array([totals(plan.same, of) for of in own])
 
-        tasks = [(k, latent, given(k, latent)) for k, latent in cases]
-        flow, turn_flow = (np.zeros((len(weights), n)) for n in (turns.links, len(turns.source)))
-        value = np.full(shape, -np.inf)
-        ready = self._tasks(prefs, cost_s, tasks)
-        solved = map_partitions(_load, self._batches, ready, self._where(tasks))
-        for (k, latent, starts), (found, made) in zip(tasks, solved, strict=True):
-            value[latent, self._plans[k].legs] = found[self._plans[k].same]
+        turn_flow, value = np.zeros((len(weights), len(turns.source))), np.full(shape, -np.inf)
+        for plan, latent, (found, made) in self._each(_load, prefs, cost_s, given):
+            value[latent, plan.legs] = found[plan.same]
             turn_flow += made
-            flow += [totals(self._batches[k].trips.origin, of, turns.links) for of in starts]
         # The flows are differences, which rounding can take a hair below zero.
         turn_flow = np.maximum(turn_flow, 0.0)
+        first, starts = self.legs.origin[self.arrives], (weights * share.sum(0))[:, self.arrives]
+        flow = np.array([totals(first, of, turns.links) for of in starts])
         flow += [totals(turns.target, of, turns.links) for of in turn_flow]
         if weight.ndim == 1:
             return Loaded(flow[0], turn_flow[0], value)
         return Loaded(flow, turn_flow, value)
 
-    def totals(self, prefs: Preferences, cost_s: Floats | None, per_link: Floats) -> Floats:
+    def totals(self, prefs: Preferences, cost_s: Floats, per_link: Floats) -> Floats:
         """(m, legs) each leg's expected total of each of (m, links); NaN if it does not arrive."""
         found = np.where(self.arrives, np.zeros((len(per_link), 1)), np.nan)
-        for plan, latent, sums in self._each(_total, prefs, cost_s, per_link):
+        for plan, latent, sums in self._each(_total, prefs, cost_s, lambda *_: per_link):
             found[:, plan.legs] += prefs.logit.share[latent] * sums[:, plan.same]
         return found
 
-    def values(self, prefs: Preferences, cost_s: Floats | None) -> Floats:
+    def values(self, prefs: Preferences, cost_s: Floats) -> Floats:
         """`Loaded.value` alone, for a third of the work."""
         found = np.full((len(prefs.price), len(self.legs)), -np.inf)
-        for plan, latent, value in self._each(_value, prefs, cost_s, np.empty(0)):
+        for plan, latent, value in self._each(_value, prefs, cost_s, lambda *_: np.empty(0)):
             found[latent, plan.legs] = value[plan.same]
         return found
 
@@ -146,33 +139,32 @@ class Loader:
 
     def _each(
         self,
-        function: Callable[[list[Batch], _Task], Floats],
+        function: Callable[[list[Batch], _Task], R],
         prefs: Preferences,
-        cost_s: Floats | None,
-        given: Floats,
-    ) -> Iterator[tuple[_BatchLegs, int, Floats]]:
-        tasks = [(k, latent, given) for k, latent in np.ndindex(len(self._plans), len(prefs.price))]
-        ready = self._tasks(prefs, cost_s, tasks)
-        solved = map_partitions(function, self._batches, ready, self._where(tasks))
-        for (k, latent, _), found in zip(tasks, solved, strict=True):
-            yield self._plans[k], latent, found
+        cost_s: Floats,
+        given: Callable[[_BatchLegs, int], Floats],
+    ) -> Iterator[tuple[_BatchLegs, int, R]]:
+        """What the function finds for each batch and latent class."""
+        cases = [
+            (k, plan, latent)
+            for k, plan in enumerate(self._plans)
+            for latent in range(len(prefs.price))
+        ]
+        tasks = (
+            _Task(k, self._utility(prefs, cost_s, plan, latent), given(plan, latent))
+            for k, plan, latent in cases
+        )
+        alone = len(cases) == 1 or self.mdp.turns.links < THREADED_LINKS
+        settings = replace(self.settings, workers=1) if alone else self.settings
+        solved = map_partitions(function, self._batches, tasks, settings)
+        for (_, plan, latent), found in zip(cases, solved, strict=True):
+            yield plan, latent, found
 
-    def _where(self, tasks: Sized) -> Settings:
-        """Threads cost more than they save on one task, or on a small network."""
-        alone = len(tasks) == 1 or self.mdp.turns.links < THREADED_LINKS
-        return replace(self.settings, workers=1) if alone else self.settings
-
-    def _tasks(
-        self, prefs: Preferences, cost_s: Floats | None, tasks: list[tuple[int, int, Floats]]
-    ) -> Iterator[_Task]:
-        for k, latent, given in tasks:
-            plan = self._plans[k]
-            utility = np.where(self._shut, -np.inf, prefs.utility(self.mdp, plan.context)[latent])
-            if cost_s is not None:
-                cost = cost_s if cost_s.ndim == 1 else cost_s[plan.group]
-                price = prefs.price[latent] * prefs.relative_price(plan.context)
-                utility -= price * cost[self.mdp.turns.target]
-            yield _Task(k, utility, given)
+    def _utility(self, prefs: Preferences, cost_s: Floats, plan: _BatchLegs, latent: int) -> Floats:
+        utility = np.where(self._shut, -np.inf, prefs.utility(self.mdp, plan.context)[latent])
+        cost_s = cost_s if cost_s.ndim == 1 else cost_s[plan.group]
+        price = prefs.price[latent] * prefs.relative_price(plan.context)
+        return utility - price * cost_s[self.mdp.turns.target]
 
 
 def _load(batches: list[Batch], task: _Task) -> tuple[Floats, Floats]:

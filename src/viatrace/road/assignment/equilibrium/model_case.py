@@ -34,7 +34,7 @@ class PlacedLegs(NamedTuple):
     moved_m: Floats  # (legs,) from a closed street
 
 
-class Balance(NamedTuple):
+class ModelEquilibrium(NamedTuple):
     """An equilibrium, with the preferences that it was found under."""
 
     prefs: Preferences
@@ -77,9 +77,9 @@ class ModelCase:
         """(legs,) a row's trips go equally to those of its legs that can arrive."""
         return self.study.trips_of(draw)[self.legs.row] * self.share
 
-    def solved(self, balance: Balance, draw: int | None) -> Solved:
+    def solved(self, reached: ModelEquilibrium, draw: int | None) -> Solved:
         """With no link selected."""
-        (prefs, point, delay_s), loader = balance, self.loader_for(draw)
+        (prefs, point, delay_s), loader = reached, self.loader_for(draw)
         cost_s, time_s = point.delay_s + self.toll_s, self.known.time_s + delay_s
         pce = self.study.demand.classes.pce
         class_flow: Floats
@@ -100,9 +100,11 @@ class ModelCase:
         moved = MovedTrips.of(self.vehicles(draw), self.legs.moved_m)
         return Solved(self.network, self.supply, found, self.status, moved)
 
-    def traced(self, solved: Solved, balance: Balance, selected: Flags, draw: int | None) -> Solved:
+    def traced(
+        self, solved: Solved, reached: ModelEquilibrium, selected: Flags, draw: int | None
+    ) -> Solved:
         """Those who use no selected link choose as if the selected links were closed."""
-        (prefs, point, _), loader, found = balance, self.loader_for(draw), solved.equilibrium
+        (prefs, point, _), loader, found = reached, self.loader_for(draw), solved.equilibrium
         cost_s, shut = point.delay_s + self.toll_s, loader.closed | selected
         if not (selected & ~loader.closed).any():
             return solved

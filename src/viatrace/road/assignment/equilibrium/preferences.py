@@ -12,7 +12,7 @@ from scipy.stats import qmc
 from viatrace.arrays import Floats, Ints
 from viatrace.errors import InputError
 from viatrace.io.results import Finding, caveat, note
-from viatrace.road.choice.estimates import multipliers
+from viatrace.road.choice.estimates import Estimates, multipliers
 from viatrace.road.choice.features.table import segment_in
 from viatrace.road.choice.folder import FittedModel
 from viatrace.road.choice.mdp import Mdp
@@ -96,18 +96,14 @@ def preferences(
     city = fitted.city
     logit, notes = _exact_model(fitted, mdp, legs, seed)
     logit, suited = logit.suited_to(mdp)
-    tables = logit.tables or tables
-    covariance = None
-    if "covariance" in tables:
-        size = len(city.features)
-        pairs = tables["covariance"].lazy().collect()
-        covariance = pairs["covariance"].to_numpy().reshape(size, size)
+    estimates = Estimates.of(logit.tables or tables, len(city.features))
+    covariance = None if estimates is None else estimates.covariance
 
     scales = multipliers(mdp.features)
     is_delay = city.is_delay * scales[-1]
     mean = logit.share @ logit.coefficients
     # A stand-in has a coefficient of its own, which must be clear in its turn.
-    error = 0.0 if covariance is None else np.sqrt(is_delay @ covariance @ is_delay)
+    error = 0.0 if estimates is None else estimates.error(is_delay)
     measured = city.knows_delay and mean @ is_delay + error < 0
     minutes = scales * (city.is_delay if measured else city.minute)
     minute = minutes[-1]

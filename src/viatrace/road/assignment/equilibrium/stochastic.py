@@ -8,7 +8,7 @@ import numpy as np
 from viatrace.arrays import Flags, Floats
 from viatrace.io.results import Finding, Model, caveat, note
 from viatrace.road.assignment.equilibrium.fixed_point import FixedPoint, Response, solve
-from viatrace.road.assignment.equilibrium.model_case import Balance, ModelCase, PlacedLegs
+from viatrace.road.assignment.equilibrium.model_case import ModelCase, ModelEquilibrium, PlacedLegs
 from viatrace.road.assignment.equilibrium.pivot import BaseDelays, ScenarioDelays
 from viatrace.road.assignment.equilibrium.preferences import Preferences, preferences
 from viatrace.road.assignment.equilibrium.record import Solved, Study
@@ -62,8 +62,8 @@ class ModelAssigner:
         self._drawing = self.prefs.averaged() if dear else self.prefs
         self.draws = 2 * int(np.clip(loadings, *DRAWS) / 2)
         self._deviates = self.prefs.deviates(self.draws, seed)
-        self._usual: dict[ModelCase, tuple[Balance, Solved]] = {}
-        self._drawn_bases: dict[int, Balance] = {}
+        self._usual: dict[ModelCase, tuple[ModelEquilibrium, Solved]] = {}
+        self._drawn_bases: dict[int, ModelEquilibrium] = {}
 
     def solve(
         self, network: Network, closed: Flags, selected: Flags, draw: int | None = None
@@ -73,15 +73,15 @@ class ModelAssigner:
         if network is not self.network or closed.any():
             case = self._edited(network, closed)
         if draw is None and case in self._usual:
-            balance, solved = self._usual[case]
+            reached, solved = self._usual[case]
         else:
-            balance = self._base(draw) if case is self.base else self._scenario(case, draw)
-            solved = case.solved(balance, draw)
+            reached = self._base(draw) if case is self.base else self._scenario(case, draw)
+            solved = case.solved(reached, draw)
             if draw is None:
-                self._usual[case] = balance, solved
+                self._usual[case] = reached, solved
             elif case is self.base and self.scenario is not case:
-                self._drawn_bases[draw] = balance
-        return case.traced(solved, balance, selected, draw)
+                self._drawn_bases[draw] = reached
+        return case.traced(solved, reached, selected, draw)
 
     def _priced_tolls(self) -> Floats:
         """The network's own tolls, unless they are to be priced by the value of time."""
@@ -114,7 +114,7 @@ class ModelAssigner:
             self.scenario = ModelCase(self.study, mdp, network, closed, legs, toll)
         return self.scenario
 
-    def _base(self, draw: int | None) -> Balance:
+    def _base(self, draw: int | None) -> ModelEquilibrium:
         case, gap = self.base, self.study.stopping.gap
         delays = BaseDelays(case.supply, case.known)
         if draw is None:
@@ -124,9 +124,9 @@ class ModelAssigner:
             prefs = self._drawing.drawn(self._deviates[draw], case.loader.mdp)
             warm = max(gap, BASE_DRAW_GAP), usual.load, usual.response
             prefs, point = self._solve(case, prefs, delays, *warm, draw)
-        return Balance(prefs, point, delays.time_s(point.loaded.flow))
+        return ModelEquilibrium(prefs, point, delays.time_s(point.loaded.flow))
 
-    def _scenario(self, case: ModelCase, draw: int | None) -> Balance:
+    def _scenario(self, case: ModelCase, draw: int | None) -> ModelEquilibrium:
         usual_base = self._usual[self.base][0]
         prefs, base, base_s = usual_base if draw is None else self._drawn_bases.pop(draw)
         pad, supply = partial(_padded, network=case.network), self.base.supply
@@ -142,7 +142,9 @@ class ModelAssigner:
             gap = max(gap, SHARE_OF_MOVED * np.abs(moved).sum() / max(start.sum(), 1e-300))
             start, response = start + moved, usual.response
         prefs, point = self._solve(case, prefs, delays, gap, start, response, draw)
-        return Balance(prefs, point, delays._replace(base_s=pad(base_s)).time_s(point.loaded.flow))
+        return ModelEquilibrium(
+            prefs, point, delays._replace(base_s=pad(base_s)).time_s(point.loaded.flow)
+        )
 
     def _solve(
         self,

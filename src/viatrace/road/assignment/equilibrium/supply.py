@@ -43,12 +43,6 @@ class Supply(NamedTuple):
         rising = self.saturation(load) ** np.maximum(self.beta - 1, 0.0)
         return self.delay_s * self.beta * rising / self.capacity
 
-    def area(self, load: Floats) -> Floats:
-        """The integral of time over load, whose sum Wardrop's equilibrium makes least."""
-        full, idle = self.saturation(load), self.saturation(0 * load)
-        delays = (load + self.background) * full**self.beta - self.background * idle**self.beta
-        return self.empty_s * load + self.delay_s * delays / (self.beta + 1)
-
 
 def supply_of(network: Network, hours: float = 1.0) -> Supply:
     """The links' own `capacity`, `alpha`, `beta`, `toll` and `background`, or else the usual.
@@ -64,7 +58,7 @@ def supply_of(network: Network, hours: float = 1.0) -> Supply:
     return Supply(free_s, alpha * free_s, capacity, beta, background * hours, toll)
 
 
-def supply_notes(network: Network, *, scenario: bool = False) -> list[Finding]:
+def supply_notes(network: Network, *, scenario: bool) -> list[Finding]:
     """How many capacities are assumed, and any column that seems to state what was not read."""
     findings, stated = [], stated_numbers(network, "capacity", 0.0) > 0
     for ours, pattern in _LOOKS_LIKE.items():

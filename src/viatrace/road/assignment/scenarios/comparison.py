@@ -8,17 +8,14 @@ import polars as pl
 from viatrace.arrays import Flags, Floats, Ints, totals
 from viatrace.io.results import Finding, Model
 from viatrace.road.assignment.demand import Demand
-from viatrace.road.assignment.outcomes import (
-    FLOW_DECIMALS,
-    Outcome,
-    find_outcome,
-)
-from viatrace.road.assignment.scenarios.affected import differences, slopes, touch_chance
+from viatrace.road.assignment.outcomes import FLOW_DECIMALS, Outcome, find_outcome
+from viatrace.road.assignment.scenarios.affected import Touched, differences, slopes, touch_chance
 from viatrace.road.assignment.scenarios.appraisal import MEASURES, TripCosts, appraise, per_trip
 from viatrace.road.assignment.scenarios.cases import Editor
 from viatrace.road.assignment.scenarios.ends import MovedTrips
 from viatrace.road.assignment.scenarios.pricing import tolls_of
 from viatrace.road.assignment.scenarios.what_if import ComparedRows
+from viatrace.road.choice.estimates import Estimates
 from viatrace.road.choice.models.logit import Logit
 from viatrace.road.choice.models.protocol import ChoiceModel
 from viatrace.road.choice.tables import repeats_vehicles
@@ -62,9 +59,6 @@ class Comparison:
         order = np.argsort(np.concatenate([np.unique(part.base.row) for part in parts]))
         self.base_rows, self.rows = (pl.concat(side)[order] for side in zip(*frames, strict=True))
 
-    def base_flows(self) -> dict[str, Floats]:
-        return {"base_flow": self.base_flow.round(FLOW_DECIMALS)}
-
     def routes(self) -> pl.DataFrame:
         base = self.base_rows
         return self.rows.with_columns(
@@ -90,9 +84,9 @@ class Comparison:
         sums: Floats = np.einsum("smr,r->sm", each, trips)
         sums[:, REVENUE] = self.revenue
         variance, doubts, draws = np.zeros(len(MEASURES)), [], []
-        if isinstance(self.choice, Logit) and "covariance" in model.tables:
-            covariance = model.covariance["covariance"].to_numpy().reshape(self.slopes.shape[1], -1)
-            variance += (self.slopes @ covariance * self.slopes).sum(axis=1).clip(0)
+        estimates = Estimates.of(model.tables, self.slopes.shape[1])
+        if isinstance(self.choice, Logit) and estimates is not None:
+            variance += [estimates.error(slope) ** 2 for slope in self.slopes]
             doubts.append("coefficients")
         if demand.draws is not None:
             draws = [each @ drawn for drawn in demand.draws]
@@ -125,21 +119,23 @@ class Comparison:
             affected[legs] = np.where(stays, chance.max(axis=0), 1.0)
             size = (affected[legs] >= LEAST_CHANCE) * affected[legs] * weights[0, legs]
             some, stands_for = _sample(size, trips[0])
-            for k, sign in enumerate((-1, 1) if len(some) else ()):
-                if isinstance(self.choice, Logit):
-                    weight: Floats = weights[k, legs] * [
-                        np.ones(len(legs)),
-                        stays & (chance.argmax(0) == k),
-                    ]
-                    toll = tolls_of(sides[k].mdp.network)
-                    weight, sampled = weight[:, some] * stands_for, trips[k].take(some)
-                    found = slopes(self.choice, sides[k], sampled, weight, toll, settings)
-                    self.slopes[[HOURS, KM, REVENUE]] += sign * found[:3] / [[3600], [1000], [1]]
-                    self.slopes[AFFECTED] += found[3]
+            for k, sign in enumerate((-1, 1)):
+                # A trip's chance of being affected follows the side on which it is larger.
+                weight, decides = weights[k, legs], stays & (chance.argmax(0) == k)
+                both = np.array([weight, weight * decides])[:, some] * stands_for
+                self._add_slopes(sides[k], trips[k].take(some), both, sign)
         share = np.where(totals(base.row, before.share)[base.row] > 0, *shares)
         self.affected += totals(base.row, share * affected, len(self.affected))
         self.moved_m += totals(base.row, after.share * part.moved_m, len(self.affected))
         self.moved_trips += weights[1] @ (part.moved_m > 0)
+
+    def _add_slopes(self, side: Touched, trips: Trips, weights: Floats, sign: int) -> None:
+        """`sign` is -1 for the base, and 1 for the scenario."""
+        if len(trips) and isinstance(self.choice, Logit):
+            toll = tolls_of(side.mdp.network)
+            found = slopes(self.choice, side, trips, weights, toll, self.demand.settings)
+            self.slopes[[HOURS, KM, REVENUE]] += sign * found[:3] / [[3600], [1000], [1]]
+            self.slopes[AFFECTED] += found[3]
 
 
 def _sample(size: Floats, trips: Trips) -> tuple[Ints, Floats]:

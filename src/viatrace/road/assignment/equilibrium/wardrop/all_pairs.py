@@ -20,10 +20,8 @@ def cheapest_totals(
 ) -> Floats:
     """(vectors, zones, zones) each link vector's total; NaN with no route, or within a zone."""
     first, last = (sets.without(closed) for sets in ends)
-    search, count = (
-        path_search(build_hierarchy(graph, closed), first, last, cost),
-        len(first.start) - 1,
-    )
+    search = path_search(build_hierarchy(graph, closed), first, last, cost)
+    count = len(first.start) - 1
     sums = np.full((len(per_link), count**2), np.nan)
     for low in range(0, count, LANES):  # only so many origins' paths are held at once
         origins = np.arange(low, min(low + LANES, count))
