@@ -5,6 +5,7 @@ from zlib import crc32
 import numpy as np
 import polars as pl
 import shapely
+from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
@@ -74,6 +75,18 @@ class Access:
 def has_ends(trips: Trips) -> Flags:
     """Those with a link at both ends."""
     return (trips.origin >= 0) & (trips.destination >= 0)
+
+
+def node_distances(network: Network) -> csr_array:
+    """Metres between neighbouring nodes, by the shorter of any two links that join them."""
+    graph = network.graph
+    order = np.argsort(graph.length_m)
+    pairs, first = np.unique(
+        graph.tail[order].astype(np.int64) << 32 | graph.head[order], return_index=True
+    )
+    nodes = int(max(graph.tail.max(), graph.head.max())) + 1
+    ends = (pairs >> 32).astype(np.int32), (pairs & 0xFFFFFFFF).astype(np.int32)
+    return csr_array((graph.length_m[order][first] + 1e-6, ends), (nodes, nodes))
 
 
 def face(mdp: Mdp, origin: Ints, destination: Ints) -> tuple[Ints, Ints]:

@@ -105,53 +105,62 @@ class _SeedLoader:
 def balance(model: Model, sample: GivenTrips, period: CountPeriod) -> Balanced:
     rng = np.random.default_rng(sample.demand.settings.seed)
     seed, counts = sample.seed(period, rng), period.counts
-    if (pairs := seed.spread.shape[1]) * len(counts) > MOST_NUMBERS:
-        raise InputError(
-            f"{sample.demand.table.name}: its {pairs:,} pairs can be fitted to "
-            f"{MOST_NUMBERS // pairs:,} counts at most, not {len(counts):,}. Merge zones, or give "
-            "fewer counts."
-        )
+    _require_room(sample, seed, len(counts))
     traffic = _SeedLoader(model, sample, seed, period, seed.spread.sum(axis=1))
     supply, sites = traffic.base.supply, _sites(counts, len(sample.mdp.network))
     count = counts["count"].to_numpy()
-    evidence = first = CountEvidence(
-        traffic.use(sites, seed.spread), sites @ supply.background, count
-    )
-    if not (evidence.use.sum(axis=0) > 1e-6)[count > 0].any():
+    first = CountEvidence(traffic.use(sites, seed.spread), sites @ supply.background, count)
+    if not (first.use.sum(axis=0) > 1e-6)[count > 0].any():
         raise InputError(
             f"{sample.demand.table.name}: none of its trips passes a count of more than 0, so the "
             "counts say nothing of them. Check the counts' links and directions."
         )
-    fit = FactorFit(evidence, seed.effects)
-    congestion = _congestion(sample, period, count > OVER * (sites @ supply.capacity))
-    for _ in range(ROUNDS * (congestion == "unsettled")):
-        reached = traffic.settle(trips := seed.spread @ fit.factor)
-        flow, assumed = sites @ traffic.flows(trips), fit.factor @ evidence.use
-        moved = (np.abs(flow - assumed) / (assumed + fit.quiet)).max()
-        if moved < SETTLED:
-            congestion = "settled" if reached else congestion
-            break
-        scaled = evidence.use * flow / np.maximum(assumed, 1e-9)
-        evidence = evidence._replace(
-            use=traffic.use(sites, seed.spread) if moved > STALE else scaled
-        )
-        fit = FactorFit(evidence, seed.effects)
+    fit = FactorFit(first, seed.effects)
+    ignored = _why_no_congestion(sample, period, count > OVER * (sites @ supply.capacity))
+    if (congestion := ignored) is None:
+        fit, settled = _fit_under_congestion(fit, traffic, seed, sites)
+        congestion = "settled" if settled else "unsettled"
 
     trips = (seed.spread @ np.vstack([fit.factor, fit.draws(DRAWS, rng)]).T).T
     if sample.demand.by_zone:  # whose legs follow its trips
         traffic = _SeedLoader(model, sample, seed, period, trips[0])
-    if congestion.endswith("settled"):
+    if ignored is None:
         traffic.settle(trips[0])
     flow = traffic.drawn_flows(trips)
     site = counts.select((pl.max_horizontal("link", "other")).rank("dense")).to_series().to_numpy()
     counts = counts.with_columns(
-        flow=sites @ flow[0] + evidence.background,
-        held_out_flow=held_out_flows(evidence, seed.effects, site),
+        flow=sites @ flow[0] + first.background,
+        held_out_flow=held_out_flows(fit.evidence, seed.effects, site),
         one_factor_flow=_one_factor_flows(first, fit.used),
         used=fit.used,
     )
     variance = fit.error_variance(flow[0]) * flow[0] * (flow[0] + fit.quiet)
     return Balanced(period, seed, trips, flow, variance, counts, congestion, traffic.notes)
+
+
+def _fit_under_congestion(
+    fit: FactorFit, traffic: _SeedLoader, seed: Seed, sites: csr_array
+) -> tuple[FactorFit, bool]:
+    """Alternate the equilibrium and the fit. Also whether both settled."""
+    for _ in range(ROUNDS):
+        reached, use = traffic.settle(trips := seed.spread @ fit.factor), fit.evidence.use
+        flow, assumed = sites @ traffic.flows(trips), fit.factor @ use
+        moved = (np.abs(flow - assumed) / (assumed + fit.quiet)).max()
+        if moved < SETTLED:
+            return fit, reached
+        scaled = use * flow / np.maximum(assumed, 1e-9)
+        use = traffic.use(sites, seed.spread) if moved > STALE else scaled
+        fit = FactorFit(fit.evidence._replace(use=use), seed.effects)
+    return fit, False
+
+
+def _require_room(sample: GivenTrips, seed: Seed, counts: int) -> None:
+    if (pairs := seed.spread.shape[1]) * counts > MOST_NUMBERS:
+        raise InputError(
+            f"{sample.demand.table.name}: its {pairs:,} pairs can be fitted to "
+            f"{MOST_NUMBERS // pairs:,} counts at most, not {counts:,}. Merge zones, or give "
+            "fewer counts."
+        )
 
 
 def _sites(counts: pl.DataFrame, links: int) -> csr_array:
@@ -161,7 +170,7 @@ def _sites(counts: pl.DataFrame, links: int) -> csr_array:
     return csr_array((np.ones(len(count)), (count, both[count, side])), (len(counts), links))
 
 
-def _congestion(sample: GivenTrips, period: CountPeriod, over: Flags) -> str:
+def _why_no_congestion(sample: GivenTrips, period: CountPeriod, over: Flags) -> str | None:
     """A capacity is for an hour, so the counts' length must be known, or seem to be one."""
     mdp = sample.mdp
     known = period.hours or "capacity" in mdp.network.links or mdp.congestion is not None
@@ -169,7 +178,7 @@ def _congestion(sample: GivenTrips, period: CountPeriod, over: Flags) -> str:
         return "unknown"
     if over.mean() > OVER_SHARE:
         return "over_capacity"
-    return "unsettled" if known else "unknown"
+    return None if known else "unknown"
 
 
 def _one_factor_flows(evidence: CountEvidence, used: Flags) -> Floats:

@@ -8,7 +8,7 @@ from scipy.linalg import cho_factor, cho_solve
 from viatrace.arrays import Flags, Floats
 
 # Standard deviations from what the others predict: to be examined, and to be left out.
-SUSPECT, CONTRADICTS = 2.5, 4.0
+SUSPECT_SDS, WRONG_SDS = 2.5, 4.0
 MOST_LEFT_OUT = 0.25
 STEPS, STEP_GAIN = 30, 0.02  # at most; and in the log posterior, at which to stop
 
@@ -68,11 +68,11 @@ class LinearMisfit(NamedTuple):
         for aside in range(int(MOST_LEFT_OUT * len(used))):
             rest = self.take(used)
             worst = (surprise := rest.surprise(log_sds)).argmax()
-            if surprise[worst] < SUSPECT and aside:
+            if surprise[worst] < SUSPECT_SDS and aside:
                 break
             used[np.flatnonzero(used)[worst]] = False
             log_sds = self.take(used).sizes(log_sds)
-            if rest.surprise(log_sds)[worst] > CONTRADICTS:
+            if rest.surprise(log_sds)[worst] > WRONG_SDS:
                 best = used.copy(), log_sds
         return best
 

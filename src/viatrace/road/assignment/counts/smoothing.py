@@ -3,11 +3,11 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array
 from scipy.sparse.csgraph import dijkstra
 from scipy.spatial import KDTree
 
 from viatrace.arrays import Floats, Ints, totals
+from viatrace.road.assignment.places import node_distances
 from viatrace.road.link_times.groups import class_ranks
 from viatrace.road.network import Network
 from viatrace.road.network.turns import Turns
@@ -39,10 +39,8 @@ def link_ends(network: Network) -> Floats:
     if network.shapes is not None:
         ends = network.shapes.ends()
         return np.stack([ends.real, ends.imag], axis=-1)
-    length_m, _, tail, head = network.graph[:4]
-    nodes = max(tail.max(), head.max()) + 1
-    roads = csr_array((length_m + 1e-6, (tail, head)), (nodes, nodes))
-    marks = np.unique(np.linspace(0, nodes - 1, LANDMARKS).astype(np.int64))
+    roads, tail, head = node_distances(network), network.graph.tail, network.graph.head
+    marks = np.unique(np.linspace(0, roads.shape[0] - 1, LANDMARKS).astype(np.int64))
     apart = dijkstra(roads, directed=False, indices=marks)
     squared = np.minimum(apart, apart[np.isfinite(apart)].max()) ** 2
     squared -= squared[:, marks].mean(axis=1, keepdims=True)

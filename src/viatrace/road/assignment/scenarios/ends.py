@@ -3,10 +3,10 @@
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components, dijkstra
 
 from viatrace.arrays import Flags, Floats, Ints
+from viatrace.road.assignment.places import has_ends, node_distances
 from viatrace.road.network import Network
 from viatrace.road.network.turns import Turns
 from viatrace.road.routing.routes import NO_HOUR, Trips
@@ -49,7 +49,7 @@ def moved_ends(
     stranded = one_way & (size[place] == 1)
     usable = ~lost & (size[place] >= min(POCKET_LINKS, size.max()))
     ends = np.stack([trips.origin, trips.destination])
-    placed = (ends >= 0).all(axis=0)
+    placed = has_ends(trips)
     new, moved_m = np.where(lost[ends], -1, place[ends]), np.zeros(len(trips))
     if not len(rows := np.flatnonzero(placed & (lost | stranded)[ends].any(axis=0))):
         return Trips(new[0], new[1], trips.hour, trips.about), moved_m
@@ -94,7 +94,7 @@ def _candidates(
     away_m = np.full(found.shape, np.inf)
     away_m[~lost[distinct], 0] = 0.0
     moving = np.flatnonzero((lost | stranded)[distinct])
-    streets = _streets(base)
+    streets = node_distances(base)
     for rows in np.array_split(moving, 1 + len(moving) // _CHUNK):
         link = distinct[rows]
         sources = np.append(graph.tail[link], graph.head[link])
@@ -107,15 +107,3 @@ def _candidates(
             found[row, span] = near
             away_m[row, span] = node_m[node[near]] + graph.length_m[distinct[row]] / 2
     return found[same], away_m[same]
-
-
-def _streets(network: Network) -> csr_array:
-    """Metres between neighbouring nodes, by the shorter of any two links that join them."""
-    graph = network.graph
-    order = np.argsort(graph.length_m)
-    pairs, first = np.unique(
-        graph.tail[order].astype(np.int64) << 32 | graph.head[order], return_index=True
-    )
-    nodes = int(max(graph.tail.max(), graph.head.max())) + 1
-    ends = (pairs >> 32).astype(np.int32), (pairs & 0xFFFFFFFF).astype(np.int32)
-    return csr_array((graph.length_m[order][first] + 1e-6, ends), (nodes, nodes))
