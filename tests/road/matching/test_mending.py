@@ -5,6 +5,7 @@ import pytest
 
 import viatrace
 from tests.road.matching.builders import PLANE, along, match, road, streets, trace
+from viatrace.road.network.contraflow import reversible
 
 # A block. Its south side is one-way westwards, in two links; the way round is by the north.
 BLOCK = [
@@ -122,3 +123,14 @@ def test_a_drive_on_which_trips_keep_ending_is_a_place_off_the_network():
     x, y = PLANE.to_metres(*found.map_faults.select("lon", "lat").row(0))
     assert (x, y) == pytest.approx((-100, -125), abs=75)
     assert match(fleet((drive, 2, 1), (drive[:2], 5, 1)), network).map_faults.is_empty()
+
+
+def test_a_map_with_centroids_and_one_ways_is_matched_and_no_connector_is_reversed():
+    zone = [
+        road("in", (0, 0), (100, 150), oneway=True, to_centroid=True),
+        road("out", (100, 150), (200, 0), oneway=True, to_centroid=False),
+    ]
+    network = streets(*BLOCK, *zone)
+    assert network.links["link_id"][reversible(network)].to_list() == ["south1", "south2"]
+    found = match(fleet((STRAIGHT, 3, 1)), network)
+    assert found.routes["links"].to_list() == [["west", *AGAINST, "east"]] * 3

@@ -7,13 +7,13 @@ import numpy as np
 import polars as pl
 import shapely
 
-from viatrace.arrays import Floats, Ints, ranges, starts_of
+from viatrace.arrays import Floats, Ints, starts_of
 from viatrace.errors import InputError
 from viatrace.road.network.arrays import Graph, Network, Projection, Shapes
 from viatrace.road.network.centroids import ends_at_centroid
 from viatrace.road.network.profiles import CAR, Profile
 from viatrace.road.network.profiles.profile import is_set
-from viatrace.road.network.turns import make_turns
+from viatrace.road.network.turns import make_turns, meeting_pairs
 from viatrace.road.network.vehicle_supply import with_free_flow
 
 # A link's direction at a junction is taken over this distance, past any kink at its very end.
@@ -101,11 +101,7 @@ def _with_defaults(links: pl.DataFrame, shapes: Shapes | None, profile: Profile)
 def _connect(links: pl.DataFrame, shapes: Shapes | None, *, timed: bool) -> Graph:
     nodes = pl.concat([links["from_node"], links["to_node"]]).rank("dense").cast(pl.Int32) - 1
     tail, head = nodes.to_numpy(writable=True).reshape(2, -1)
-    leaving = np.argsort(tail, kind="stable")
-    node_start = starts_of(np.bincount(tail, minlength=max(tail.max(), head.max()) + 1))
-    exits = np.diff(node_start)[head]
-    turn_from = np.repeat(np.arange(len(links), dtype=np.int32), exits)
-    turn_to = leaving[ranges(node_start[head], exits)].astype(np.int32)
+    turn_from, turn_to = meeting_pairs(tail, head)
     length_m = links["length_m"].to_numpy(writable=True)
 
     back = (head[turn_to] == tail[turn_from]) & (turn_to != turn_from)

@@ -40,10 +40,10 @@ def links_with_contraflow(network: Network, one_way: Ints) -> pl.DataFrame:
 
 
 def reversible(network: Network) -> Ints:
-    """The one-way links that could be given a link against them."""
+    """The one-way links that could be given a link against them. A connector is no street."""
     ids = network.links["link_id"]
     taken = ids.is_in(ids.filter(ids.str.ends_with(":r")).str.strip_suffix(":r").implode())
-    return np.flatnonzero((network.graph.reverse < 0) & ~taken.to_numpy())
+    return np.flatnonzero((network.graph.reverse < 0) & ~taken.to_numpy() & ~network.connectors)
 
 
 def with_mends(network: Network, one_ways: pl.Series, turns: pl.DataFrame) -> Network:

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from viatrace.arrays import Flags, Floats, Ints, starts_of
+from viatrace.arrays import Flags, Floats, Ints, ranges, starts_of
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -46,3 +46,11 @@ def make_turns(links: int, source: Ints, target: Ints) -> Turns:
     """Turns from pairs of links that are sorted by source, then by target."""
     start = starts_of(np.bincount(source, minlength=links)).astype(np.int32)
     return Turns(start, source.astype(np.int32), target.astype(np.int32))
+
+
+def meeting_pairs(tail: Ints, head: Ints) -> tuple[Ints, Ints]:
+    """Every link with every link that leaves the node it reaches, sorted for `make_turns`."""
+    leaving = np.argsort(tail, kind="stable")
+    node_start = starts_of(np.bincount(tail, minlength=head.max() + 1))
+    exits = np.diff(node_start)[head]
+    return np.repeat(np.arange(len(tail)), exits), leaving[ranges(node_start[head], exits)]

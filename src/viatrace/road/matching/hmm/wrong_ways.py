@@ -1,4 +1,4 @@
-"""The ways against one-way streets, which the search may take at a price.
+"""The ways against one-way streets, which the search may take at a cost.
 
 They are links after the network's own, made from its arrays alone.
 """
@@ -6,10 +6,10 @@ They are links after the network's own, made from its arrays alone.
 import numpy as np
 import polars as pl
 
-from viatrace.arrays import Ints, ranges, starts_of
+from viatrace.arrays import Ints, ranges
 from viatrace.road.network.arrays import Graph, Network, Shapes
 from viatrace.road.network.contraflow import reversible
-from viatrace.road.network.turns import make_turns
+from viatrace.road.network.turns import make_turns, meeting_pairs
 
 # A faster one-way, or one of these classes, is one half of a divided road.
 FASTEST_KMH = 70.0
@@ -43,15 +43,11 @@ def graph_with(graph: Graph, shapes: Shapes, against: Ints) -> Graph:
     head = np.append(graph.head, graph.tail[against])
     reverse = np.append(graph.reverse, against.astype(np.int32))
     reverse[against] = added
-    leaving = np.argsort(tail, kind="stable")
-    node_start = starts_of(np.bincount(tail, minlength=max(tail.max(), head.max()) + 1))
-    exits = np.diff(node_start)[head]
-    source, target = (
-        np.repeat(np.arange(len(tail)), exits),
-        leaving[ranges(node_start[head], exits)],
-    )
-
+    source, target = meeting_pairs(tail, head)
     new = np.maximum(source, target) >= own
+    kept = new | (graph.turns.find(source, target) >= 0)  # it has none through a centroid
+    source, target, new = source[kept], target[kept], new[kept]
+
     angle, back, banned = np.empty(len(new)), np.zeros_like(new), np.zeros_like(new)
     angle[~new], back[~new], banned[~new] = graph.turn_angle, graph.turn_back, graph.turn_banned
     back[new] = reverse[source[new]] == target[new]
