@@ -5,7 +5,9 @@ import pytest
 
 import viatrace
 from tests.road.matching.builders import PLANE, along, match, road, streets, trace
-from viatrace.road.network.contraflow import reversible
+from viatrace.road.network import build_network
+from viatrace.road.network.contraflow import reversible, with_contraflow
+from viatrace.road.network.profiles import BICYCLE
 
 # A block. Its south side is one-way westwards, in two links; the way round is by the north.
 BLOCK = [
@@ -134,3 +136,12 @@ def test_a_map_with_centroids_and_one_ways_is_matched_and_no_connector_is_revers
     assert network.links["link_id"][reversible(network)].to_list() == ["south1", "south2"]
     found = match(fleet((STRAIGHT, 3, 1)), network)
     assert found.routes["links"].to_list() == [["west", *AGAINST, "east"]] * 3
+
+
+def test_a_link_against_a_one_way_has_its_zones_and_its_slope_the_other_way_round():
+    uphill = road("up", (0, 0), (100, 0), oneway=True, from_zone="A", to_zone="B", climb_m=5.0)
+    riding = build_network(pl.DataFrame(uphill), profile=BICYCLE)
+    links = with_contraflow(riding, reversible(riding)).links
+    assert links["from_zone", "to_zone", "climb_m"].rows() == [("A", "B", 5), ("B", "A", 0)]
+    driving = streets(road("down", (0, 0), (100, 0), oneway=True, grade=-0.05))
+    assert with_contraflow(driving, reversible(driving)).links["grade"].to_list() == [-0.05, 0.05]

@@ -6,6 +6,8 @@ import polars as pl
 from viatrace.arrays import Ints
 from viatrace.road.network.arrays import Network
 from viatrace.road.network.build import build_network
+from viatrace.road.network.centroids import with_ends_turned
+from viatrace.road.network.gradients import CLIMB, with_grades_facing
 from viatrace.road.network.lines import reversed_wkb
 
 AGAINST = "against_link_id"
@@ -36,7 +38,11 @@ def links_with_contraflow(network: Network, one_way: Ints) -> pl.DataFrame:
         to_node="from_node",
         geometry=reversed_wkb(links["geometry"]),
     )
-    return pl.concat([network.links, added], how="diagonal_relaxed")
+    added = with_ends_turned(added, pl.lit(True))
+    if network.profile.active and CLIMB in added:  # what the one-way descends is not known
+        added = added.with_columns(pl.lit(0, added[CLIMB].dtype).alias(CLIMB))
+    both = pl.concat([network.links, added], how="diagonal_relaxed")
+    return with_grades_facing(both, np.arange(len(both)) >= len(network))
 
 
 def reversible(network: Network) -> Ints:
