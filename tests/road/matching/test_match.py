@@ -178,10 +178,13 @@ def test_a_chinese_datum_must_be_declared(city, datum):
     lon, lat = from_wgs84(gps["lon"].to_numpy(), gps["lat"].to_numpy(), datum)
     shifted = gps.with_columns(lon=lon, lat=lat)
     assert pieces(match(shifted, network, crs=datum)) == pieces(match(gps, network))
-    with pytest.raises(InputError, match=f'with crs="{datum}"'):
-        match(shifted, network)
-    with pytest.raises(InputError, match="without `crs`"):
-        match(gps, network, crs=datum)
+    spelt, other = ("GCJ-02", "BD-09") if datum == "gcj02" else ("BD-09", "GCJ-02")
+    for wrong in (None, "EPSG:4326", other):
+        with pytest.raises(InputError, match=f'with crs="{datum}"'):
+            match(shifted, network, crs=wrong)
+    for needless in (datum, spelt):
+        with pytest.raises(InputError, match="without `crs`"):
+            match(gps, network, crs=needless)
 
 
 def test_a_trip_past_the_limit_is_refused(town, monkeypatch):

@@ -10,8 +10,16 @@ import polars as pl
 
 from viatrace.arrays import Floats
 from viatrace.errors import InputError, MissingOptionError, option
-from viatrace.io.coordinates import SHIFTED_DATUMS, from_wgs84, in_china, to_wgs84
+from viatrace.io.coordinates import (
+    SHIFTED_DATUMS,
+    from_wgs84,
+    in_china,
+    is_projected,
+    is_shifted_datum,
+    to_wgs84,
+)
 from viatrace.io.tables import Source, Table
+from viatrace.io.tables.columns import plain
 from viatrace.progress import track
 from viatrace.road.matching.hmm.candidates import distance_to_road
 from viatrace.road.matching.hmm.roads import Roads, prepare
@@ -91,23 +99,25 @@ def check_datum(
     lon, lat = _spread(roads, lon, lat)
     if len(lon) < LEAST_FIXES:
         return
-    fixes = []  # the datum to blame, the option that mends it, and where the fixes would then lie
+    stated = plain(crs) if crs and is_shifted_datum(crs) else None
+    written = from_wgs84(lon, lat, stated) if stated else (lon, lat)
+    # The datum to blame, the option that mends it, and where the fixes would then lie.
+    remedies: list[tuple[str, dict[str, Any], tuple[Floats, Floats]]] = [
+        (datum, {"crs": datum}, to_wgs84(*written, datum))
+        for datum in SHIFTED_DATUMS
+        if datum != stated and not is_projected(crs)
+    ]
     for datum in SHIFTED_DATUMS:
-        if crs is None:
-            fixes.append((datum, {"crs": datum}, to_wgs84(lon, lat, datum)))
-        elif crs in SHIFTED_DATUMS and crs != datum:
-            fixes.append((datum, {"crs": datum}, to_wgs84(*from_wgs84(lon, lat, crs), datum)))
-    for datum in SHIFTED_DATUMS:
-        undo: Any = {"crs": None} if crs == datum else {"network_crs": datum}
-        fixes.append((datum, undo, from_wgs84(lon, lat, datum)))
+        undo: Any = {"crs": None} if stated == datum else {"network_crs": datum}
+        remedies.append((datum, undo, from_wgs84(lon, lat, datum)))
 
     def typical_m(lon: Floats, lat: Floats) -> float:
         return float(np.median(_distance_m(roads, projection, lon, lat)))
 
-    given_m, moved_m = typical_m(lon, lat), [typical_m(*moved) for _, _, moved in fixes]
+    given_m, moved_m = typical_m(lon, lat), [typical_m(*moved) for _, _, moved in remedies]
     best = int(np.argmin(np.round(moved_m)))  # moving the map back is nearly the same: it is last
     if given_m > max(NEARER * moved_m[best], moved_m[best] + LEAST_GAIN_M):
-        datum, fix, _ = fixes[best]
+        datum, fix, _ = remedies[best]
         raise MissingOptionError(
             f"{name}: the fixes and the network are not in one datum; one seems to be in "
             f"{'BD-09' if datum == 'bd09' else 'GCJ-02'}. The fixes lie about {given_m:.0f} m from "
