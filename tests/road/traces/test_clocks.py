@@ -102,5 +102,7 @@ def test_a_trip_id_does_not_join_drives_across_hours_of_silence():
     assert (found.routes["arrive"] - found.routes["depart"]).max() == timedelta(seconds=390)
     assert found.points["trip_id"].to_list() == ["1"] * 41 + ["1#2"] * 40 + ["1#3"] * 40
     assert "reused_trip_ids" in [finding.code for finding in found.findings]
+    numbered = road.match(drives(start, trip_id="Ride #12"), NETWORK)
+    assert "reused_trip_ids" not in [finding.code for finding in numbered.findings]
     paused = drives(start, start + timedelta(minutes=40), trip_id="1")
     assert road.match(paused, NETWORK).routes["trip_id"].unique().to_list() == ["1"]

@@ -24,21 +24,8 @@ def describe(
     tables: dict[str, Any], tally: dict[str, int], survey: Survey, prefixed: bool
 ) -> tuple[dict[str, Any], list[Finding]]:
     """The summary's `rows`, `trips` and `estimated`; and the findings."""
-    routes = (
-        tables["routes"]
-        .lazy()
-        .select(
-            "piece",
-            "length_m",
-            "confidence",
-            "banned_turns",
-            "wrong_way",
-            "trip_id",
-            "depart",
-            pl.col("trip_id").str.contains(r"#\d+$").alias("again"),
-        )
-        .collect()
-    )
+    columns = "trip_id", "piece", "depart", "length_m", "confidence", "banned_turns", "wrong_way"
+    routes = tables["routes"].lazy().select(columns).collect()
     vehicles = tables["vehicles"].lazy().select("trips", "noise_m").collect()
     km, noise_m = routes["length_m"].to_numpy().sum() / 1000, vehicles["noise_m"]
     trips = {
@@ -76,7 +63,7 @@ def describe(
     if untimed := firsts["depart"].null_count():
         text = "Trips with no times, which have a route but no link times or speeds: {trips:,}."
         findings.append(note("untimed", text, trips=untimed))
-    if again := firsts["again"].sum():
+    if again := _renamed(firsts["trip_id"], tables["points"].lazy()):
         text = (
             "Trips whose id was used before, with an hour or more of silence between: {trips:,}. "
             "They are named ID#2, ID#3 and so on."
@@ -97,3 +84,12 @@ def describe(
         text = "Vehicles share trip ids, so each trip is named VEHICLE/TRIP."
         findings.append(note("shared_trip_ids", text))
     return {"rows": rows, "trips": trips, "estimated": estimated}, findings
+
+
+def _renamed(trip_ids: pl.Series, points: pl.LazyFrame) -> int:
+    """How many are ID#2, ID#3 and so on of another trip. A user's own id may end like that too."""
+    stems = trip_ids.str.extract(r"^(.*)#\d+$").drop_nulls()
+    if stems.is_empty():
+        return 0
+    known = points.select("trip_id").filter(pl.col("trip_id").is_in(stems.implode())).unique()
+    return int(stems.is_in(known.collect()["trip_id"].implode()).sum())
