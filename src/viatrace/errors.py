@@ -94,6 +94,12 @@ def require_extra(extra: str, module: str, purpose: str) -> None:
         )
 
 
+def require_torch(purpose: str) -> None:
+    """What every neural model needs. Many have PyTorch without safetensors."""
+    for module in ("torch", "safetensors"):
+        require_extra("neural", module, purpose)
+
+
 def require_choice(keyword: str, value: str, choices: Collection[str]) -> None:
     """Refuse a value that is not one of an option's choices."""
     if value not in choices:

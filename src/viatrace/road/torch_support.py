@@ -1,6 +1,6 @@
 """What the neural models share: the device, repeatable arithmetic, weights and checkpoints.
 
-It needs only PyTorch and safetensors. Import it after `require_extra`.
+It needs only PyTorch and safetensors. Import it after `require_torch`.
 """
 
 import json

@@ -276,3 +276,9 @@ def test_any_scatter_of_fixes_gives_connected_routes_and_a_full_tally(town, fixe
         found.traversals, on=["trip_id", "link_id"], how="anti"
     )
     assert on_route.is_empty()
+
+
+def test_a_neural_matcher_asks_for_its_extra_where_only_torch_is_installed(town, monkeypatch):
+    monkeypatch.setattr("viatrace.errors.find_spec", {"torch": True}.get)
+    with pytest.raises(InputError, match='"neural" extra'):
+        match(trace(along(*ROUTE)), town, matcher="stgm")

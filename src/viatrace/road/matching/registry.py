@@ -4,7 +4,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from viatrace.errors import require_choice, require_extra
+from viatrace.errors import require_choice, require_torch
 from viatrace.io.results import Finding
 from viatrace.road.matching.calibration.survey import Survey
 from viatrace.road.matching.protocol import Matcher
@@ -38,7 +38,7 @@ def check_matcher(name: str | Path) -> str:
         require_choice("matcher", str(name), [*MATCHERS, "a trained matcher's folder"])
     module = MATCHERS.get(str(name), _NEURAL)
     if module == _NEURAL:
-        require_extra("neural", "torch", f"The matcher {name}")
+        require_torch(f"The matcher {name}")
     return f"viatrace.road.matching.{module}"
 
 

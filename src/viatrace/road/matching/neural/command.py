@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from itertools import product
 from pathlib import Path
 
-from viatrace.errors import InputError, option, require_extra
+from viatrace.errors import InputError, option, require_torch
 from viatrace.io.results import TrainedMatcher
 from viatrace.io.tables import Source
 from viatrace.road.columns import road_settings
@@ -66,8 +66,7 @@ def train_matcher(
             f"Choosing among learning rates or widths needs {option('folds')} of 2 or more."
         )
     plan = Plan(tuple(choices), trips, folds)
-    for module in ("torch", "safetensors"):
-        require_extra("neural", module, "Training a matcher")
+    require_torch("Training a matcher")
 
     from viatrace.road.matching.neural.training import Sample, train
 
