@@ -7,8 +7,9 @@ import pytest
 
 from tests.report.builders import along_street, mark, street_match, with_faults, words_of
 from viatrace import InputError, report, road
-from viatrace.io.results import Explanation, Model
+from viatrace.io.results import Explanation, Model, TravelTimes
 from viatrace.report.chapter import dates_words
+from viatrace.report.draw.figure import MAX_ROWS
 from viatrace.report.road.plane import METRES_PER_DEGREE
 from viatrace.report.road.words import in_plain_words
 
@@ -244,3 +245,21 @@ def test_findings_name_features_in_plain_words(text, plain):
 def test_no_page_has_a_features_raw_name(results):
     for kind in "road run", "road model", "road explanation":
         assert not re.search(r"\w+_(min|km|turn)\b", words_of(report.html(results[kind]))), kind
+
+
+def test_long_tables_of_turns_and_zones_are_cut_only_by_the_page_which_says_so():
+    count = MAX_ROWS + 5
+    ids = pl.int_range(count, eager=True).cast(pl.String)
+    trips = pl.int_range(1, count + 1, eager=True)
+    turns = {"from_link": ids, "to_link": ids, "movement": "left", "delay_s": 2.0, "shared": True}
+    tables = {
+        "turns": pl.DataFrame(turns | {"trips": trips}),
+        "links": pl.DataFrame({"link_id": ids, "name": "High Street"}),
+        "matrix": pl.DataFrame(
+            {"origin_zone": ids, "destination_zone": ids, "trips": trips, "time_s": 60.0}
+        ),
+    }
+    for draw in report.junction_delays, report.zone_pairs:
+        figure = draw(TravelTimes({}, tables), identify=True)
+        assert figure.table.frame["Trips"].to_list() == list(range(count, 0, -1))
+    assert "The first 10,000 of 10,005 rows." in figure.html()

@@ -21,7 +21,6 @@ from viatrace.report.road.plane import ASIDE_M, MAP_LINKS
 from viatrace.report.road.streets import PLACE, link_words, one_spelling, street_table
 from viatrace.report.source import ResultSource, find, public, read, require, some, stream
 
-ROWS = 500  # of turns and of pairs of zones
 MAPPED_BOTTLENECKS = 100
 WIDTHS = 2.0, 2.6, 3.4, 4.5, 6.0
 _MOVEMENTS = {"thru": "Ahead", "left": "Left", "right": "Right", "uturn": "U-turn"}
@@ -106,7 +105,7 @@ def bottlenecks(source: ResultSource, *, identify: bool = False) -> Figure:
         )
     return Figure(
         "Worst bottlenecks",
-        "Over the whole map, a link to a row. "
+        "The worst of the whole map, a link to a row. "
         "Time beyond that of crossing the link in light traffic with no wait at its end, with its "
         f"95% interval. It is the {words.of_mode(result).fleet}'s loss, not that of all traffic.",
         table=street_table(
@@ -124,12 +123,8 @@ def junction_delays(source: ResultSource, *, identify: bool = False) -> Figure:
     waited = (pl.col("trips") * pl.col("delay_s")).sum().round(1)
     turns = result.scan("turns").group_by("from_link", "to_link", "movement")
     totals = turns.agg(pl.col("trips").sum(), pl.col("shared").any(), waited=waited)
-    worst = totals.filter(identify or pl.col("shared")).top_k(
-        ROWS, by=["waited", "from_link", "to_link"]
-    )
-    rows = some(stream(worst), "turn with enough trips").sort(
-        "waited", "from_link", descending=True
-    )
+    rows = some(stream(totals.filter(identify or pl.col("shared"))), "turn with enough trips")
+    rows = rows.sort("waited", "from_link", "to_link", descending=True)
     used = pl.col("link_id").is_in(pl.concat([rows["from_link"], rows["to_link"]]).implode())
     links = stream(result.scan("links").filter(used))
     links = links.with_columns(name=one_spelling(links))
@@ -151,8 +146,8 @@ def junction_delays(source: ResultSource, *, identify: bool = False) -> Figure:
     }
     return Figure(
         "Longest waits at junctions",
-        f"The {words.of_mode(result).fleet}'s own waits over all hours, at the {len(rows):,} turns "
-        "where they add up to most. The turns table has every turn in each period.",
+        f"The {words.of_mode(result).fleet}'s own waits over all hours, the greatest total first. "
+        "The turns table has every turn in each period.",
         table=street_table(rows.select(PLACE, **figures), bar="Minutes in all"),
     )
 
@@ -167,7 +162,7 @@ def zone_pairs(source: ResultSource, *, identify: bool = False) -> Figure:
         .group_by(ends)
         .agg(trips.sum(), minutes=(trips * pl.col("time_s")).sum() / trips.sum() / 60)
     )
-    rows = pairs.sort(-trips.cast(pl.Int64), *ends).head(ROWS)
+    rows = pairs.sort(-trips.cast(pl.Int64), *ends)
     caption = "The trips given, not all traffic. Over all hours, from door to door."
     caption += " The matrix table has every pair in each period."
     headings = dict(
