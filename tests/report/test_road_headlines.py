@@ -2,11 +2,12 @@
 
 import re
 
+import numpy as np
 import polars as pl
 import pytest
 
 from tests.report.builders import mark, titles, words_of
-from tests.road.choice.builders import ends_of
+from tests.road.choice.builders import PLANTED, changed, drive_groups, ends_of, grid
 from viatrace import report, road
 from viatrace.io.results import Model
 from viatrace.report.build import PAGES
@@ -137,3 +138,20 @@ def test_a_value_of_time_is_shown_only_where_there_is_one():
     )
     frame = report.value_of_time(Model({}, {"value_of_time": worth})).table.frame
     assert frame.rows() == [("The average trip", "Free-flow time", 12, 9, 16)]
+
+
+def test_a_learned_value_of_time_is_the_same_in_its_headline_and_its_table():
+    town = grid()
+    tolled = changed(town, toll=np.random.default_rng(0).choice([0, 0, 0.3, 0.6], len(town)))
+    fleets = [({"fleet": name}, PLANTED | {"toll": toll}) for name, toll in (("a", -1), ("b", -3))]
+    routes = drive_groups(tolled, fleets, 400)
+    model = road.learn(routes, tolled, model="rlogit", features=[*PLANTED, "toll"], by="fleet")
+    table = report.value_of_time(model).table.frame
+    assert set(table["An hour of"]) == {"Free-flow time", "An average route, with its distance"}
+    hour = table.filter(pl.col("An hour of") == "Free-flow time").drop("An hour of")
+    assert hour["Trips"].to_list() == ["The average trip", "a", "b"]
+    told = numbers(said(model, "value_of_time"))
+    assert told == pytest.approx(hour.row(0)[1:], abs=0.51)
+    for (_, _, low, high), (_, planted) in zip(hour.rows()[1:], fleets, strict=True):
+        assert low < 60 * planted["time_min"] / planted["toll"] < high
+    assert "The value of time" in titles(report.html(model))
