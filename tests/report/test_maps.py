@@ -7,7 +7,7 @@ import shapely
 
 from tests.report.builders import LINKS, mark, street_match
 from viatrace import report
-from viatrace.report.draw import DataTable
+from viatrace.report.draw import DataTable, packing
 from viatrace.report.road.speeds import sentence, slowest_streets
 
 TRIP = {"pieces": [(0, 3000, 0.9)]}
@@ -67,3 +67,15 @@ def test_a_place_is_a_point_on_it_and_its_bounds():
         assert shapely.from_wkb(bend).intersects(shapely.Point(*map(float, place.split()[:2])))
     with pytest.raises(ValueError, match="one place for each row"):
         DataTable(frame, places=pl.DataFrame({"geometry": [bend]}))
+
+
+def test_a_map_carries_the_names_of_streets_that_it_does_not_draw(monkeypatch):
+    match = street_match(TRIP, TRIP, TRIP)
+    far = shapely.LineString([(1, 1), (1, 1.001)]).wkb
+    lane = {"link_id": "far", "name": "Far Lane", "length_m": 111.0, "trips": 0, "geometry": far}
+    links = match.links.vstack(pl.DataFrame([lane]))
+    figure = report.network_map(replace(match, tables=match.tables | {"links": links}))
+    assert packing.pack(figure)["undrawn"] == ["Far Lane"]
+    assert packing.pack(report.trip_inspector(match))["undrawn"] is None
+    monkeypatch.setattr(packing, "MOST_UNDRAWN", 0)
+    assert packing.pack(figure)["undrawn"] is None  # so that no street is said not to exist

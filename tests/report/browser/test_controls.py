@@ -1,5 +1,7 @@
 """The pointer, fingers, keys and exports, on a small page whose every answer is known."""
 
+import re
+
 import numpy as np
 import polars as pl
 import pytest
@@ -25,6 +27,7 @@ from viatrace.report.road import plane
 ORIGIN = plane.Plane(-8.6, 41.15)
 SCALE = Scale("Trips", [SAND, ORANGE, NAVY], ["few", "some", "many"], [3, 4, 5])
 LINKS, ROWS = 400, 730
+SUBTITLE = "Trips of Monday 1 July 2013. Flows count this fleet's trips, not all traffic."
 # As a table has it, and as a spreadsheet must be given it.
 TEXTS = {
     "=1+1": "'=1+1",
@@ -56,7 +59,8 @@ def a_map():
     lines = shapely.linestrings([[(1100, 0), (1300, 0)], [(-2500, 2000), (-2500, 2200)]])
     grey = plane.roads(lines, solid(PALE), 0.7, 10, pl.Series(["Rua de São João"] * 2))
     panel = plane.map_panel(plane.extent(*ends.reshape(-1, 2).T), [grey, links], 500)
-    return Figure("Map", "A caption.", [View([panel])], origin=ORIGIN)
+    streets = ["Street 7", "Rua de São João", "Rua de São", "Far Lane"]
+    return Figure("Map", "A caption.", [View([panel])], origin=ORIGIN, streets=streets)
 
 
 @pytest.fixture(scope="module")
@@ -80,7 +84,7 @@ def html():
         Figure("Trains", "", [View([window])]),
         Figure("Table", "", table=DataTable(frame, formats, places=places)),
     ]
-    return render_page("Page", [Chapter("Page", "", [Section("All", figures)])], "")
+    return render_page("Page", [Chapter("Page", SUBTITLE, [Section("All", figures)])], "")
 
 
 @pytest.fixture(scope="module")
@@ -141,9 +145,25 @@ def test_a_street_is_found_without_its_accents_in_each_of_its_places(desk):
     assert tip(figure) == {"Street": "Rua de São João"}
     lat, lon = map(float, figure.locator(".where").inner_text().split(","))
     assert ORIGIN.project(np.array([lon, lat])) == pytest.approx((-2500, 2100), abs=3)
-    search.fill("Nowhere")
+
+
+@pytest.mark.parametrize(
+    ("typed", "told"),
+    [
+        ("Street 399", r"Street 399, at [-\d., ]+\."),
+        ("sao joao", r"Rua de São João, at .* This view has no figures for it\. Place 1 of 2.*"),
+        ("far", r"Far Lane is on the network, but this view does not draw it .*"),
+        ("rua de sao", r"Rua de São João, at .* Rua de São is on the network, but .*"),
+        ("Nowhere", r"No street of that name is on the network that these trips could use\."),
+    ],
+)
+def test_a_search_tells_a_street_without_figures_from_one_that_does_not_exist(desk, typed, told):
+    figure = fresh_map(desk)
+    search = figure.get_by_label("Find a street")
+    search.fill(typed)
     search.press("Enter")
-    assert "No street of that name" in figure.locator(".found").inner_text()
+    settle(desk)
+    assert re.fullmatch(told, figure.locator(".found").inner_text())
 
 
 def test_a_row_goes_to_its_place(desk):
@@ -213,6 +233,24 @@ def test_a_picture_has_the_title_above_the_legend_above_the_chart(desk):
     swatch, *bars = np.split(blue_rows, np.flatnonzero(np.diff(blue_rows) > 1) + 1)
     assert (name, len(bars)) == ("bars.png", 3)
     assert (pixels_of(png, "#1b2733", 30)[:, 1] < swatch[0]).sum() > 50
+
+
+def test_a_picture_ends_with_its_caption_and_the_dates_of_its_page(desk):
+    desk.evaluate(
+        """() => {
+          const pen = CanvasRenderingContext2D.prototype, fill = pen.fillText;
+          window.written = [];
+          pen.fillText = function (words, x, y, ...more) {
+            const {d, f} = this.getTransform();
+            if (!this.canvas.isConnected) written.push([words, (d * y + f) / this.canvas.height]);
+            fill.call(this, words, x, y, ...more);
+          };
+        }"""
+    )
+    saved(fresh_map(desk), "Save as a picture")
+    words, depths = zip(*desk.evaluate("written"), strict=True)
+    assert "".join(words).endswith(f"A caption.{SUBTITLE}")
+    assert 0.9 < depths[words.index("caption.")] < depths[-1] < 0.99  # under the map, and whole
 
 
 def test_a_table_exports_every_row_with_plain_numbers_and_text_that_stays_text(desk):

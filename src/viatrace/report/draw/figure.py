@@ -131,6 +131,8 @@ class Figure:
     """Panels side by side."""
     origin: MapOrigin | None = None
     """Where its maps' metres are counted from."""
+    streets: Sequence[str] | None = None
+    """All those of the network, if known, so that a search can tell of one that is not drawn."""
 
     def html(self) -> str:
         """A self-contained page with this figure alone."""

@@ -18,6 +18,7 @@ from viatrace.report.draw.marks import Axis, Mark, Panel
 from viatrace.report.draw.palette import Scale
 
 COMPRESSION = 4  # higher levels take twice as long to save 3%
+MOST_UNDRAWN = 30_000  # names of streets: under 1 MB
 
 
 class _ColumnStore:
@@ -54,7 +55,18 @@ def pack(figure: Figure) -> dict[str, Any]:
     columns = _ColumnStore()
     views = [_view(view, columns) for view in figure.views]
     origin = figure.origin and [round(figure.origin.lon, 7), round(figure.origin.lat, 7)]
-    return {"controls": figure.controls, "origin": origin, "views": views, **columns.pack()}
+    packed = {"controls": figure.controls, "origin": origin, "views": views, **columns.pack()}
+    return packed | {"undrawn": _undrawn(figure)}
+
+
+def _undrawn(figure: Figure) -> list[str] | None:
+    """The streets that its first view lacks; None if they are not known, or too many to carry."""
+    if figure.streets is None:
+        return None
+    marks = (mark for view in figure.views[:1] for panel in view.panels for mark in panel.marks)
+    drawn = {name for mark in marks if "Street" in mark.rows for name in mark.rows["Street"]}
+    names = [name for name in figure.streets if name not in drawn]
+    return names if len(names) <= MOST_UNDRAWN else None
 
 
 def _view(view: View, columns: _ColumnStore) -> dict[str, Any]:

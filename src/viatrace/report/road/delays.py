@@ -71,7 +71,12 @@ def times_map(source: ResultSource, *, identify: bool = False) -> Figure:
     ]
     caption = "Hover over a line for its figures." + words.left_grey(result) * (not identify)
     return Figure(
-        "On the map", caption + plane.credit(city.links), views, ["Show"], origin=city.plane
+        "On the map",
+        caption + plane.credit(city.links),
+        views,
+        ["Show"],
+        origin=city.plane,
+        streets=city.streets(),
     )
 
 

@@ -103,7 +103,14 @@ def network_map(source: ResultSource, *, identify: bool = False) -> Figure:
         for layer in layers
     ]
     title = _TITLES.get(type(result), f"Where {say.goes}, and how fast")
-    return Figure(title, caption + credit(links), views, ["Show", "Hour"], origin=city.plane)
+    return Figure(
+        title,
+        caption + credit(links),
+        views,
+        ["Show", "Hour"],
+        origin=city.plane,
+        streets=city.streets(),
+    )
 
 
 def _weight(links: pl.DataFrame) -> pl.Series:

@@ -77,6 +77,11 @@ class CityMap:
         """The streets of these links, if the map names any."""
         return self.links["name"].cast(pl.String).gather(index) if "name" in self.links else None
 
+    def streets(self) -> list[str]:
+        """Every name that it has, whether or not anyone went there."""
+        names = self.names(np.arange(len(self.links)))
+        return [] if names is None else names.drop_nulls().unique().sort().to_list()
+
     def background(self, *views: Sequence[Axis]) -> Mark:
         """The roads in and around the first views of a map of the city."""
         near = np.unique(self.tree.query([around(axes, 0.75) for axes in views])[1])

@@ -13,7 +13,7 @@ class Explorer {
     figure.part("controls").after(this.said);
     const [classes, names] = ["Class", "Street"].map((name) => this.words(name));
     if (classes.length > 1) this.addFilter(classes.sort());
-    if (names.length) this.addSearch(names);
+    if (names.length) this.addSearch(names, figure.data.undrawn ?? []);
   }
 
   // All the values of a column, in any view.
@@ -33,15 +33,16 @@ class Explorer {
     this.figure.part("controls").append(make("label", {}, "Class", menu));
   }
 
-  addSearch(names) {
+  addSearch(drawn, undrawn) {
     const offers = make("datalist", {id: `streets-${++Explorer.count}`});
     const input = make("input", {type: "search", placeholder: "Find a street", ariaLabel: "Find a street", autocomplete: "off"});
-    this.matches = (typed) => (this.index ??= Streets.index(names))(typed);
+    this.drawnLike = Streets.index(drawn);
+    this.knownLike = Streets.index([...undrawn, ...drawn]);
     input.setAttribute("list", offers.id);
     input.oninput = (event) => {
       // A browser offers only the options that hold the very letters typed, in value or label.
       const typed = input.value, label = (name) => name.toLowerCase().includes(typed.toLowerCase()) ? "" : typed;
-      offers.replaceChildren(...this.matches(typed).map((name) => new Option(label(name), name)));
+      offers.replaceChildren(...this.knownLike(typed).map((name) => new Option(label(name), name)));
       if (!typed) this.mark({}, "");
       else if ((event.inputType ?? "insertReplacementText") === "insertReplacementText") this.search(typed);
     };
@@ -56,13 +57,24 @@ class Explorer {
   async search(typed) {
     await this.figure.drawing;
     const {layers, viewport} = this.figure.charts[0], middle = viewport.home.map(([low, high]) => (low + high) / 2);
-    const places = Streets.places(layers, this.matches(typed), typed, middle);
-    if (!places.length) return this.mark({}, "", "No street of that name is drawn on this map.");
-    const turn = this.found.typed === typed ? (this.found.turn + 1) % places.length : 0, {name, steps, ends} = places[turn];
+    const places = Streets.places(layers, this.drawnLike(typed), typed, middle), [known] = this.knownLike(typed);
+    if (!places.length) return this.mark({}, "", this.whyNotShown(known));
+    const turn = this.found.typed === typed ? (this.found.turn + 1) % places.length : 0, {name, steps, ends, grey} = places[turn];
     const [x, y] = steps[steps.length >> 1], at = this.origin ? `, at ${this.degrees(x, y)}` : "";
-    const more = places.length > 1 ? ` Place ${turn + 1} of ${places.length}: Enter goes to the next.` : "";
-    this.mark({steps, typed, turn}, `${name}${at}.`, more);
+    const more = [
+      grey && "This view has no figures for it.",
+      places.length > 1 && `Place ${turn + 1} of ${places.length}: Enter goes to the next.`,
+      !places[0].exact && Streets.alike(known, typed) && this.whyNotShown(known),
+    ];
+    this.mark({steps, typed, turn}, `${name}${at}.`, more.filter(Boolean).map((words) => ` ${words}`).join(""));
     this.frame(ends);
+  }
+
+  // `name` is the closest to what was typed, if the network has any like it.
+  whyNotShown(name) {
+    if (name) return `${name} is on the network, but this view does not draw it or have figures for it.`;
+    if (this.figure.data.undrawn) return "No street of that name is on the network that these trips could use.";
+    return "No street of that name is drawn on this map, which may not show the whole network.";
   }
 
   // A table's row: a point and bounds in degrees, and its words, among which may be its street.

@@ -37,7 +37,7 @@ const figures = [...document.querySelectorAll(".panels")].map((panels) => new Fi
 
   addEventListener("beforeprint", () => {
     for (const figure of figures) figure.addPictures();
-    for (const table of tables) if (table.body.rows.length < 20) table.grow();
+    for (const table of tables) if (table.body.rows.length < Table.WHOLE_ROWS) table.grow();
   });
   let resizing;
   addEventListener("resize", () => {

@@ -1,5 +1,5 @@
 // A map's streets: finding them by name, and where to write their names. All of it works from
-// what is drawn, so a search can tell nothing that the map does not.
+// what is drawn and from the network's names, so a search can tell nothing more of the trips.
 "use strict";
 const Streets = (() => {
   const APART_M = 400; // stretches of one name that are further apart are different streets
@@ -11,12 +11,14 @@ const Streets = (() => {
   const fold = (text) => text.normalize("NFKD").toLowerCase().replace(/\p{M}/gu, "")
     .replace(/[ßøłđıæœς]/g, (letter) => UNACCENTED[letter]).replace(/[\s\p{P}]+/gu, " ").trim();
   const squeeze = (text) => fold(text).replaceAll(" ", "");
+  const alike = (one, other) => squeeze(one) === squeeze(other);
 
   // A function from what is typed to the names that have all its words, the closest first.
   // "A20" and "A 20" are one name.
   function index(names) {
-    const spellings = new Map(names.map((name) => [squeeze(name), name]));
+    let spellings;
     return (typed) => {
+      spellings ??= new Map(names.map((name) => [squeeze(name), name]));
       const words = fold(typed).split(" "), whole = words.join("");
       const rank = (key) => key.length + 1000 * !key.includes(whole);
       const found = [...spellings.keys()].filter((key) => whole && words.every((word) => key.includes(word)));
@@ -58,14 +60,19 @@ const Streets = (() => {
     return groups;
   }
 
-  // Each {name, steps, ends} of these names. Those of the very name typed come first; then long
-  // streets near the middle of the map, before short or far ones.
+  // Each {name, steps, ends, grey} of these names. Those of the very name typed come first; then
+  // long streets near the middle of the map, before short or far ones.
   function places(layers, names, typed, middle) {
-    const found = names.flatMap((name) => apart(steps(layers, [name])).map((group) => {
-      const metres = group.steps.reduce((sum, [x0, y0, x1, y1]) => sum + Math.hypot(x1 - x0, y1 - y0), 0);
-      const away = Math.hypot(...group.ends.map(([low, high], k) => middle[k] - clamp(middle[k], low, high)));
-      return {...group, name, exact: squeeze(name) === squeeze(typed), weight: metres / (away + APART_M)};
-    }));
+    const coloured = layers.filter(({mark}) => mark.kind !== "curve");
+    const found = names.flatMap((name) => {
+      const figured = steps(coloured, [name]);
+      return apart(steps(layers, [name])).map((group) => {
+        const metres = group.steps.reduce((sum, [x0, y0, x1, y1]) => sum + Math.hypot(x1 - x0, y1 - y0), 0);
+        const away = Math.hypot(...group.ends.map(([low, high], k) => middle[k] - clamp(middle[k], low, high)));
+        const grey = !figured.some((step) => group.ends.every(([low, high], k) => low <= step[k] && step[k] <= high));
+        return {...group, name, grey, exact: alike(name, typed), weight: metres / (away + APART_M)};
+      });
+    });
     return found.sort((a, b) => b.exact - a.exact || b.weight - a.weight);
   }
 
@@ -95,5 +102,5 @@ const Streets = (() => {
     return [...longest.values()].sort(([a], [b]) => b - a).map((label) => label.slice(1)).filter(hasRoom);
   }
 
-  return {index, steps, places, labels};
+  return {alike, index, steps, places, labels};
 })();

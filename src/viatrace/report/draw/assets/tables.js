@@ -2,6 +2,7 @@
 "use strict";
 class Table {
   static PHONE = matchMedia("screen and (max-width: 640px)");
+  static WHOLE_ROWS = 20; // as in figure.py; style.css prints so many
 
   // An apostrophe goes before text that a spreadsheet would run as a formula, or turn into a
   // number or a date. Whole numbers, clock times and ISO dates read the same either way.
@@ -37,7 +38,7 @@ class Table {
   }
 
   // On a phone a box that scrolls would trap the finger, so there a table starts short.
-  pageRows() { return Table.PHONE.matches && this.rows.length > 20 ? 10 : this.page; }
+  pageRows() { return Table.PHONE.matches && this.rows.length > Table.WHOLE_ROWS ? 10 : this.page; }
 
   rewind() {
     this.body.replaceChildren();
