@@ -18,6 +18,7 @@ from viatrace.io.results import (
     headline,
     note,
 )
+from viatrace.io.results.exports import Exports
 from viatrace.io.tables import Source, files_on_disk
 from viatrace.road.assignment.demand import Demand
 from viatrace.road.assignment.equilibrium import findings, tables
@@ -37,7 +38,6 @@ from viatrace.road.choice.inputs.route_lists import as_result
 from viatrace.road.columns import road_settings
 from viatrace.road.network import Network, read_network
 from viatrace.road.network.named_links import LinkChoice, find_links
-from viatrace.road.travel_times.exports import Exports
 from viatrace.settings import DaskClient, DateOrder, Settings, documented
 
 WARDROP_GAP, MODEL_GAP = 1e-6, 1e-5

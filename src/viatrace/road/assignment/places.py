@@ -12,9 +12,9 @@ from scipy.spatial import KDTree
 from viatrace.arrays import Flags, Floats, Ints, ranges, run_of, starts_of, totals
 from viatrace.road.choice.exact.solution import Solution
 from viatrace.road.choice.mdp import Mdp
-from viatrace.road.link_times.groups import class_ranks
 from viatrace.road.network import Network
 from viatrace.road.network.centroids import LinkSets
+from viatrace.road.network.classes import MOTORWAY_RANK, class_ranks
 from viatrace.road.network.places import link_lines
 from viatrace.road.network.turns import Turns
 from viatrace.road.routing.routes import NO_HOUR, Trips
@@ -28,7 +28,6 @@ CENTRE_M = 500.0  # the reach of a zone that is given by its centre alone
 # A pair of zones has this many legs for each street's worth of its trips, and as many at least,
 # unless all pairs together would then have more than ALL_LEGS.
 PAIR_LEGS, ALL_LEGS = 4, 200_000
-MOTORWAY_RANK = 4
 NO_FRONTAGE = "service|track|pedestrian|_link"  # classes that few trips start on
 _STRUCTURES = "bridge", "tunnel"
 _PRIME = 2**31 - 1

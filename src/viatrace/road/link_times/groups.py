@@ -5,21 +5,11 @@ import polars as pl
 
 from viatrace.arrays import Ints
 from viatrace.road.network import Network
+from viatrace.road.network.classes import MOTORWAY_RANK, class_ranks, movements
 
-# Local streets are the base, with rank 0. A slip road has its road's class.
-CLASS_RANK = {"tertiary": 1, "secondary": 2, "primary": 3, "trunk": 4, "motorway": 4}
-RANKS = 5
 DISTRICT_M, BLOCK_M = 2400.0, 600.0
-# A change of heading under 30° is straight on.
-TURN_RAD = np.pi / 6
 
 Groups = dict[str, list[Ints]]
-
-
-def class_ranks(network: Network) -> Ints:
-    """The rank of each link's class, from 0 for a local street to 4 for a motorway."""
-    classes = network.links["road_class"].str.extract(f"({'|'.join(CLASS_RANK)})")
-    return classes.replace_strict(CLASS_RANK, default=0).to_numpy()
 
 
 def numbered(*keys: Ints) -> Ints:
@@ -33,7 +23,7 @@ def numbered(*keys: Ints) -> Ints:
 def link_groups(network: Network) -> Groups:
     """Ways to group the links. Where one has two groupings they overlap, to leave no seams."""
     graph, links, rank = network.graph, network.links, class_ranks(network)
-    fast, kind = (rank == RANKS - 1).astype(np.int64), _codes(links["road_class"])
+    fast, kind = (rank == MOTORWAY_RANK).astype(np.int64), _codes(links["road_class"])
     own = np.arange(len(network))
     groups = {
         "rank": [rank],
@@ -70,15 +60,12 @@ def turn_groups(network: Network) -> Groups:
     graph, rank = network.graph, class_ranks(network)
     _, source, target = graph.turns
     node = graph.head[source]
-    side = np.where(
-        graph.turn_back, 2, np.sign(graph.turn_angle) * (abs(graph.turn_angle) > TURN_RAD)
-    )
     top_rank = np.zeros(node.max(initial=0) + 1, np.int64)
     np.maximum.at(top_rank, node, rank[source])
     # The links that a turn may have to wait for: all that arrive, but itself and the oncoming one.
     arriving = np.bincount(graph.head)[node] - 1 - (graph.reverse[target] >= 0)
     rivals, minor = arriving.clip(0, 2), (rank[source] < top_rank[node]).astype(np.int64)
-    kinds = [numbered(side.astype(np.int64), minor), numbered(rivals, rank[source])]
+    kinds = [numbered(_codes(movements(network)), minor), numbered(rivals, rank[source])]
     if "signals" in network.links:
         lit = network.links["signals"].cast(pl.Float64, strict=False).fill_null(0).to_numpy() > 0
         kinds.append(numbered(lit[source] * 1, lit[target] * 1))

@@ -7,8 +7,8 @@ import numpy as np
 
 from viatrace.arrays import Floats, Ints, run_of, totals
 from viatrace.road.link_times.clock import ANY_ROW, HOUR_ROWS, QUARTERS, later, row_of, slot_of
-from viatrace.road.link_times.groups import class_ranks
 from viatrace.road.network import Network
+from viatrace.road.network.classes import class_ranks
 from viatrace.road.routing.routes import Routes
 
 HOP_S = 60.0  # a trip with less driving than this stands for less, in proportion

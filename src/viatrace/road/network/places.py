@@ -1,7 +1,10 @@
 """A network's links, and other places, as shapes in its metres."""
 
+from typing import Any
+
 import numpy as np
 import shapely
+from numpy.typing import NDArray
 
 from viatrace.arrays import Floats
 from viatrace.errors import InputError
@@ -43,3 +46,14 @@ def shapes_in_metres(
     )
     shapes[~np.isfinite(shapely.bounds(shapes)).all(axis=1)] = shapely.Point(np.nan, np.nan)
     return shapes
+
+
+def points_along(lines: np.ndarray, along_m: Floats) -> NDArray[Any]:
+    """The place so far along each line, as east + i north; NaN for a line that is None."""
+    bounds = shapely.bounds(shapely.line_interpolate_point(lines, np.maximum(along_m, 0)))
+    return bounds[:, 0] + 1j * bounds[:, 1]
+
+
+def headings(lines: np.ndarray, along_m: Floats) -> Floats:
+    """Radians anticlockwise from east, over the ten metres about a place on each line."""
+    return np.angle(points_along(lines, along_m + 5) - points_along(lines, along_m - 5))

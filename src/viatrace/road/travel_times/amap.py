@@ -23,7 +23,7 @@ from viatrace.io.tables import Source
 from viatrace.io.tables.sources import is_path, suffix
 from viatrace.io.tables.text import detect_encoding, open_bytes
 from viatrace.road.network import Network
-from viatrace.road.network.places import in_metres, link_lines
+from viatrace.road.network.places import headings, in_metres, link_lines, points_along
 
 _ENDINGS = (".json", ".jsonl", ".ndjson")
 # A reply does not say when it was made, so the name of its file or folder must: 20200718_0830, or
@@ -170,20 +170,10 @@ def _lines(shapes: pl.DataFrame, network: Network) -> np.ndarray:
     if readable.any():
         shapely.linestrings(xy[readable], indices=shape[readable], out=lines)
     # The angle, anticlockwise from east, is what gives the direction; the vertices' order may not.
-    chord = _position(lines, shapely.length(lines)) - _position(lines, np.zeros(len(lines)))
+    chord = points_along(lines, shapely.length(lines)) - points_along(lines, np.zeros(len(lines)))
     against = (chord * np.exp(-1j * np.radians(shapes["angle"].to_numpy()))).real < 0
     lines[against] = shapely.reverse(lines[against])
     return lines
-
-
-def _position(lines: np.ndarray, along_m: Floats) -> Any:
-    """The place so far along each line, as x + iy."""
-    bounds = shapely.bounds(shapely.line_interpolate_point(lines, np.maximum(along_m, 0)))
-    return bounds[:, 0] + 1j * bounds[:, 1]
-
-
-def _heading(lines: np.ndarray, along_m: Floats) -> Any:
-    return np.exp(1j * np.angle(_position(lines, along_m + 5) - _position(lines, along_m - 5)))
 
 
 def _covered_links(roads: np.ndarray, network: Network) -> tuple[Ints, Ints]:
@@ -197,8 +187,8 @@ def _covered_links(roads: np.ndarray, network: Network) -> tuple[Ints, Ints]:
     probe, road = shapely.STRtree(roads).query(probes, "dwithin", NEAR_M)
     road_m = shapely.line_locate_point(roads[road], probes[probe])
     beside = (road_m > 0) & (road_m < shapely.length(roads[road]))
-    headings = _heading(roads[road], road_m) / _heading(links[link[probe]], along_m[probe])
-    along = beside & (headings.real > ALIGNED)
+    askew = headings(roads[road], road_m) - headings(links[link[probe]], along_m[probe])
+    along = beside & (np.cos(askew) > ALIGNED)
     probe, road = probe[along], road[along]
     # Several roads may each cover a part of a long link.
     mostly = 2 * np.bincount(link[np.unique(probe)], minlength=len(links)) > len(PROBES)

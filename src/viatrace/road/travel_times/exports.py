@@ -1,6 +1,6 @@
 """Speeds in the forms that other tools read: OSRM's segment speeds, and a GMNS network."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable
 from functools import partial
 from io import BytesIO
 from pathlib import Path
@@ -10,20 +10,19 @@ import polars as pl
 import shapely
 
 from viatrace.arrays import run_of
+from viatrace.io.results.exports import Makers
 from viatrace.io.results.formats import to_wkt
 from viatrace.io.tables.values import guard_formulas
 from viatrace.road.link_times.clock import DAY_TYPES
 from viatrace.road.network import Network
+from viatrace.road.network.classes import movements
 from viatrace.road.network.lines import Lines
 from viatrace.road.network.osm_file import read_extract, way_nodes
-from viatrace.road.travel_times.link_tables import movements
 
-Makers = dict[str, Callable[[], bytes]]
 OSM_UNITS = 1e7  # in a degree
 GMNS_TOP_KMH = 200  # the most that its schema allows
-GMNS_DAYS = dict(
-    zip(DAY_TYPES, ["01111100", "10000010"], strict=True)
-)  # Sunday first, holiday last
+# A flag for each day of the week from Sunday, and then one for holidays.
+GMNS_DAYS = dict(zip(DAY_TYPES, ["01111100", "10000010"], strict=True))
 GMNS_USES = {"car": "auto", "bicycle": "bike", "foot": "walk"}
 GMNS_CONFIG = {
     "dataset_name": "viatrace",
@@ -35,25 +34,6 @@ GMNS_CONFIG = {
     "version_number": 0.96,
     "id_type": "string",
 }
-
-
-class Exports(Mapping[str, bytes]):
-    """Files that are each made when asked for, so that only one is in memory."""
-
-    def __init__(self, makers: Makers) -> None:
-        self._makers = makers
-
-    def __getitem__(self, name: str) -> bytes:
-        return self._makers[name]()
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._makers)
-
-    def __len__(self) -> int:
-        return len(self._makers)
-
-    def __reduce__(self) -> tuple[type, tuple[dict[str, bytes]]]:
-        return dict, (dict(self),)
 
 
 def osm_segments(links: pl.DataFrame, extracts: list[Path]) -> pl.DataFrame:

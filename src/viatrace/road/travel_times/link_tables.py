@@ -1,12 +1,11 @@
 """The `turns`, `bottlenecks` and `selected` tables, from what was counted."""
 
-import numpy as np
 import polars as pl
 from scipy.special import stdtrit
 
-from viatrace.arrays import Flags, Ints
-from viatrace.road.link_times.groups import TURN_RAD
+from viatrace.arrays import Flags
 from viatrace.road.network import Network
+from viatrace.road.network.classes import movements
 from viatrace.road.travel_times.counting import IS_SHARED, CountPlan, Counts
 from viatrace.road.travel_times.reliability import UPPER
 
@@ -20,13 +19,6 @@ def described(network: Network, links: pl.Series) -> pl.DataFrame:
     return (
         known if "name" in known else known.insert_column(1, pl.lit(None, pl.String).alias("name"))
     )
-
-
-def movements(network: Network) -> pl.Series:
-    """Each turn's type, as GMNS names them."""
-    graph = network.graph
-    side: Ints = (graph.turn_angle > TURN_RAD) + 2 * (graph.turn_angle < -TURN_RAD)
-    return pl.Series(["thru", "left", "right", "uturn"]).gather(np.where(graph.turn_back, 3, side))
 
 
 def turns_table(counts: Counts, plan: CountPlan) -> pl.LazyFrame:

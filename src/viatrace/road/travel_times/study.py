@@ -12,6 +12,7 @@ from viatrace.arrays import Flags, Ints
 from viatrace.errors import InputError, option
 from viatrace.io.omx import omx_bytes
 from viatrace.io.results import Account, Match, Private, TravelTimes, note
+from viatrace.io.results.exports import Exports, Makers
 from viatrace.io.results.privacy import shared_dates
 from viatrace.io.tables import Source
 from viatrace.io.tables.sources import OSM, suffix
@@ -23,7 +24,7 @@ from viatrace.road.travel_times import findings, link_tables
 from viatrace.road.travel_times.corridor_tables import change_on, corridor_tables
 from viatrace.road.travel_times.corridors import read_corridors
 from viatrace.road.travel_times.counting import CountPlan, count
-from viatrace.road.travel_times.exports import Exports, Makers, gmns_files, osm_segments, osrm_files
+from viatrace.road.travel_times.exports import gmns_files, osm_segments, osrm_files
 from viatrace.road.travel_times.periods import DayChoice, Periods, read_periods
 from viatrace.road.travel_times.trips import (
     MAX_OMX_ZONES,

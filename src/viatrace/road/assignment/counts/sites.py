@@ -12,9 +12,9 @@ from viatrace.io.results import Finding, note
 from viatrace.io.tables import Column, Schema, Source, Table, pick_schema, read_table, values
 from viatrace.io.tables.columns import plain
 from viatrace.road.columns import id_column
-from viatrace.road.link_times.groups import class_ranks
 from viatrace.road.network import Network
-from viatrace.road.network.places import degrees, in_metres, link_lines
+from viatrace.road.network.classes import class_ranks
+from viatrace.road.network.places import degrees, headings, in_metres, link_lines
 from viatrace.settings import Settings
 
 USED = "used"
@@ -163,11 +163,7 @@ def _nearest(network: Network, xy: Floats, bearing: Floats, like: Ints | None = 
 
 def _course(lines: np.ndarray, along_m: Floats) -> Floats:
     """The bearing of each line at a distance along it."""
-    behind, ahead = (
-        shapely.get_coordinates(shapely.line_interpolate_point(lines, np.maximum(along_m + m, 0)))
-        for m in (-5, 5)
-    )
-    return np.asarray(np.degrees(np.arctan2(*(ahead - behind).T)))
+    return 90 - np.degrees(headings(lines, along_m))
 
 
 def _other_way(network: Network, link: Ints) -> Ints:

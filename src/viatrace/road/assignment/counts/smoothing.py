@@ -8,8 +8,8 @@ from scipy.spatial import KDTree
 
 from viatrace.arrays import Floats, Ints, totals
 from viatrace.road.assignment.places import node_distances
-from viatrace.road.link_times.groups import class_ranks
 from viatrace.road.network import Network
+from viatrace.road.network.classes import class_ranks
 from viatrace.road.network.turns import Turns
 from viatrace.road.routing.routes import Trips
 from viatrace.road.routing.shortest import can_arrive

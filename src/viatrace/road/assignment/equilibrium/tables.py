@@ -13,7 +13,7 @@ from viatrace.road.assignment.equilibrium.record import Solved, Study
 from viatrace.road.assignment.outcomes import FLOW_DECIMALS
 from viatrace.road.choice.tables import link_table, repeats_vehicles
 from viatrace.road.network.centroids import zone_numbers
-from viatrace.road.travel_times.link_tables import movements
+from viatrace.road.network.classes import movements
 
 SKIMMED = "time_s", "distance_m", "toll"
 

@@ -15,9 +15,9 @@ from viatrace.road.link_times.clock import (
     hour_of_day,
     in_peak,
 )
-from viatrace.road.link_times.groups import class_ranks
 from viatrace.road.link_times.times import LinkTimes
 from viatrace.road.network import Network
+from viatrace.road.network.classes import class_ranks
 from viatrace.road.routing.routes import HOURS
 
 DELAY = Feature("delay_min", CONGESTION, "a minute lost to congestion")

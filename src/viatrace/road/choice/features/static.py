@@ -11,8 +11,8 @@ from viatrace.arrays import Floats, Ints
 from viatrace.errors import InputError
 from viatrace.road.choice.features.active import active_features
 from viatrace.road.choice.features.table import STATIC, Feature
-from viatrace.road.link_times.groups import TURN_RAD, class_ranks
 from viatrace.road.network import Network
+from viatrace.road.network.classes import TURN_RAD, class_ranks
 from viatrace.road.network.strokes import find_strokes
 
 # A change of heading within 2.4° of a reversal is a U-turn.
