@@ -54,6 +54,7 @@ def test_departures_set_the_period():
     assert (whole.summary["hours"], morning.summary["hours"]) == (2.5, 2)
     assert np.allclose([whole.flows["time_s"], morning.flows["time_s"]], peak_s)
     assert said(whole)["busiest_hour"].role == "caveat"
+    assert "as if over 2.5 hours, each like their busiest" in said(whole)["assigned"].text
     assert morning.summary["trips"] == {"assigned": 4000, "outside_period": 1000}
 
 

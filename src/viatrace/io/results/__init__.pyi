@@ -28,3 +28,4 @@ from .result import Result as Result
 from .stored import load as load
 from .summary import Account as Account
 from .summary import describe_tally as describe_tally
+from .summary import tally_of as tally_of

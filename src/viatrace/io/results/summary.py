@@ -4,6 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+import polars as pl
+
 from viatrace.io.results.findings import Finding
 
 Tally = Mapping[str, int]
@@ -58,3 +60,8 @@ def describe_tally(tally: Mapping[str, float], *, besides: str | None = None) ->
         for status, count in tally.items()
         if count and status != besides
     )
+
+
+def tally_of(status: pl.Series) -> dict[str, int]:
+    """How many rows have each status, in the order of their names."""
+    return dict(sorted(status.value_counts().iter_rows()))

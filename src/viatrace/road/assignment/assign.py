@@ -15,8 +15,8 @@ from viatrace.io.results import (
     Result,
     RoadRun,
     TrafficAssignment,
-    headline,
     note,
+    tally_of,
 )
 from viatrace.io.results.exports import Exports
 from viatrace.io.tables import Source, files_on_disk
@@ -28,6 +28,8 @@ from viatrace.road.assignment.equilibrium.record import EquilibriumSolver, Solve
 from viatrace.road.assignment.equilibrium.stochastic import ModelAssigner
 from viatrace.road.assignment.equilibrium.supply import supply_notes
 from viatrace.road.assignment.equilibrium.wardrop.assigner import WardropAssigner, in_zone_order
+from viatrace.road.assignment.findings import assigned, trips_by_status, unassigned, use_selected
+from viatrace.road.assignment.outcomes import OUTSIDE_PERIOD
 from viatrace.road.assignment.period import find_period
 from viatrace.road.assignment.scenarios.cases import Editor
 from viatrace.road.assignment.scenarios.file import ScenarioSource, read_scenario
@@ -142,15 +144,13 @@ def assign(
         else ModelAssigner(learned, network, study)
     )
 
-    made: dict[str, pl.DataFrame] = {}
+    appraised: dict[str, pl.DataFrame] = {}
     opening: list[Finding] = []
     base = None
     with threadpool_limits(1, "blas"):  # whose threads only spin on these small matrices
         if edits.edits:
-            base, made["appraisal"], opening = compare_cases(
-                solver, study, editor, edited, when.stated
-            )
-            made["edits"] = editor.table
+            base, appraisal, opening = compare_cases(solver, study, editor, edited, when.stated)
+            appraised = {"appraisal": appraisal, "edits": editor.table}
         case = solver.solve(edited.network, edited.closed, selected)
     cases = {"base": case} if base is None else {"base": base, "scenario": case}
     skims = tables.skims_table(case, base, study, when.inside, selecting=select is not None)
@@ -159,19 +159,17 @@ def assign(
         "turns": tables.turns_table(case, base),
         "skims": skims,
         "convergence": tables.convergence_table(cases),
-        **made,
+        **appraised,
     }
 
-    fates = trips.rows.select("trips", status=case.status.zip_with(*_outside(when.inside)))
-    by_fate = fates.group_by("status").agg(pl.col("trips").sort().sum(), pl.len()).sort("status")
-    weights = dict(by_fate["status", "trips"].iter_rows())
-    account.tally["trips"] = dict(by_fate["status", "len"].iter_rows())
-    opening += findings.assigned(skims, study, weights, scenario=base is not None)
+    status = case.status.set(pl.Series(~when.inside), OUTSIDE_PERIOD)
+    weights = trips_by_status(trips.rows.with_columns(status=status))
+    account.tally["trips"] = tally_of(status)
+    opening += [assigned(skims, when.length, scenario=base is not None), *unassigned(weights)]
     opening += findings.loads(made["flows"], hours_known=period is not None)
     if select is not None:
         made["selected"] = tables.selected_table(skims)
-        text = "{trips:,.1f} trips use the selected links."
-        opening.append(headline("selected", text, trips=made["selected"]["selected_trips"].sum()))
+        opening.append(use_selected(float(made["selected"]["selected_trips"].sum())))
     end = findings.convergence(cases, stopping, "relative gap" if learned is None else "residual")
     opening.insert(0 if end.role == "headline" else len(opening), end)
     account.findings += [
@@ -219,10 +217,6 @@ def _open(
             "Use predict, which keeps speeds as they are."
         )
     return learned, network, account
-
-
-def _outside(inside: Flags) -> tuple[pl.Series, pl.Series]:
-    return pl.Series(inside), pl.repeat("outside_period", len(inside), eager=True)
 
 
 def _skim_files(

@@ -7,6 +7,7 @@ import polars as pl
 
 from viatrace.io.results import Finding, Private, caveat
 from viatrace.road.assignment.demand import Demand
+from viatrace.road.assignment.findings import link_place
 from viatrace.road.assignment.period import peak_hours
 from viatrace.road.network import Network
 from viatrace.road.network.capacity import hourly_capacity
@@ -42,17 +43,16 @@ def overloaded_links(
     kind = pl.format("an unnamed {} road", pl.col("road_class").str.replace("_link$", " slip"))
     named = table.with_columns(street=street.fill_null(kind).fill_null("an unnamed road"))
     worst = named.unique("street", keep="first", maintain_order=True).head(MOST_NAMED)
-    ids, plain = [], []
-    for row in worst.iter_rows(named=True):
+    places = []
+    for row in worst.with_columns(name="street").iter_rows(named=True):
         load = f"{row['hourly_flow']:,.0f} an hour against {row['capacity']:,.0f}"
-        ids.append(f"{row['street']} (link {row['link_id']}), {load}")
-        plain.append(f"{row['street'] if row.get('shared', True) else 'one link'}, {load}")
+        places.append([f"{place}, {load}" for place in link_place(row)])
     text = "In the busiest hour, " if hours else "If these trips are all made in one hour, "
     text += "1 link is" if len(table) == 1 else "{links:,} links are"
     text += (
         " over capacity: {worst}. Congestion does not respond here, so such flows and their times "
         "cannot be trusted. `road assign` lets it."
     )
-    worst_named = Private("; ".join(ids), "; ".join(plain))
+    worst_named = Private(*map("; ".join, zip(*places, strict=True)))
     finding = caveat("overloaded", text, links=len(table), worst=worst_named)
     return table.drop("shared", strict=False), [finding]

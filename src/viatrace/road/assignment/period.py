@@ -25,6 +25,13 @@ class DemandPeriod(NamedTuple):
     findings: list[Finding]
     stated: str = ""  # such as "from 07:00 to 09:00", unless it is inferred from the departures
 
+    @property
+    def length(self) -> str:
+        """Such as "over 2 hours"."""
+        if self.stated or self.hours == 1:
+            return _over(self.hours)
+        return f"as if {_over(self.hours)}, each like their busiest"
+
 
 def find_period(period: str | float | None, demand: Demand) -> DemandPeriod:
     """From a number of hours, a time of day such as "7-9", the departures, or else one hour."""

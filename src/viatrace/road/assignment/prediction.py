@@ -1,18 +1,30 @@
 """`predict`: routes and flows for trips, as things are or in a scenario."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 import polars as pl
 
 from viatrace.arrays import Flags
-from viatrace.io.results import Finding, Prediction, caveat, describe_tally, headline, note
+from viatrace.io.results import (
+    Finding,
+    Prediction,
+    note,
+    tally_of,
+)
+from viatrace.io.results.findings import Role
 from viatrace.io.results.privacy import shared_dates
 from viatrace.io.tables import Source
 from viatrace.road.assignment.demand import Demand
+from viatrace.road.assignment.findings import (
+    assigned,
+    largest_gain,
+    trips_by_status,
+    unassigned,
+    use_selected,
+)
 from viatrace.road.assignment.outcomes import (
-    ASSIGNED,
     FLOW_DECIMALS,
     Outcome,
     PlacedDemand,
@@ -20,7 +32,6 @@ from viatrace.road.assignment.outcomes import (
 )
 from viatrace.road.assignment.overload import overloaded_links
 from viatrace.road.assignment.scenarios.cases import Editor
-from viatrace.road.assignment.scenarios.changes import largest_gain, with_change
 from viatrace.road.assignment.scenarios.comparison import Comparison
 from viatrace.road.assignment.scenarios.file import ScenarioSource, read_scenario
 from viatrace.road.assignment.scenarios.what_if import WhatIf
@@ -34,7 +45,6 @@ from viatrace.road.network.named_links import LinkChoice, find_links
 from viatrace.road.routing.routes import NO_HOUR
 from viatrace.settings import DaskClient, DateOrder, Mode, documented
 
-ROLES = "headline", "caveat", "note"
 SELECTED_CHANCE = 1e-3  # trips less likely than this to use a selected link are not listed
 
 
@@ -104,40 +114,30 @@ def predict(
     traced = None if select is None else selected
     if compared:
         found = Comparison(choice, parts, demand, selected)
-        rows, links = found.routes(), _links(editor.network, found, traced)
-        links = with_change(
-            links,
-            found.closed,
-            link_table(base.mdp.network, {"base_flow": found.base_flow.round(FLOW_DECIMALS)}),
-        )
-        links = with_shared(links, demand.table.frame, [rows["links"], found.base_rows["links"]])
-        links = demand.with_fleet_shared(links)
-        appraisal, findings = found.appraisal(learned, editor, what_if.others)
-        tables |= {"appraisal": appraisal, "edits": editor.table}
-        findings += largest_gain(links)
+        rows, routes = found.routes(), [found.rows["links"], found.base_rows["links"]]
+        links = _with_change(_links(editor.network, found, traced), found, base.mdp.network)
+        tables["appraisal"], findings = found.appraisal(learned, editor, what_if.others)
+        tables["edits"] = editor.table
     else:
         outcome = find_outcome(choice, base, demand, selected)
-        rows, links = outcome.rows, _links(other, outcome, traced)
-        links = with_shared(links, demand.table.frame, [rows["links"]])
-        links = demand.with_fleet_shared(links)
+        rows, routes, links = outcome.rows, [outcome.rows["links"]], _links(other, outcome, traced)
+    links = demand.with_fleet_shared(with_shared(links, demand.table.frame, routes))
+    findings += largest_gain(links) if compared else []
+
     networks = [part.scenario.mdp.network for part in parts] or [other]
     overloaded, caveats = overloaded_links(networks, links, demand, compared=compared)
     tables |= {"overloaded": overloaded} if len(overloaded) else {}
-    by_status = rows.group_by("status").agg(pl.col("trips").sort().sum()).sort("status")
-    weights = dict(by_status.iter_rows())
     # Overloading is the first reason to doubt the answer, and fixed speeds the last.
     findings = caveats + findings if len(overloaded) else findings + caveats
-    findings.append(_assigned(rows))
-    if unassigned := describe_tally(weights, besides=ASSIGNED):
-        findings.append(caveat("unassigned", f"Not assigned: {unassigned}.", **weights))
+    weights, account.tally["trips"] = trips_by_status(rows), tally_of(rows["status"])
+    costs = rows.rename({"expected_time_s": "time_s", "expected_length_m": "distance_m"})
+    findings += [assigned(costs, None, scenario=compared), *unassigned(weights)]
 
     tables = {"routes": rows.drop("selected") if select is None else rows, "flows": links} | tables
     if select is not None:
         tables["selected"] = _selected_trips(rows)
-        text = "{trips:,.1f} trips are expected to use the selected links."
-        findings.append(headline("selected", text, trips=(rows["trips"] * rows["selected"]).sum()))
-    findings.sort(key=lambda finding: ROLES.index(finding.role))
-    account.tally["trips"] = dict(rows["status"].value_counts().sort("status").iter_rows())
+        findings.append(use_selected(float((rows["trips"] * rows["selected"]).sum())))
+    findings.sort(key=lambda finding: get_args(Role).index(finding.role))
     closed = int(np.any([part.closed for part in parts], axis=0).sum())
     counts = {"closed_links": closed, "selected_links": int(selected.sum())}
     recorded = settings.recorded(model=fitted.name, value_of_time=edits.value_of_time, **counts)
@@ -153,6 +153,18 @@ def _links(network: Network, found: Outcome | Comparison, selected: Flags | None
     if selected is not None:
         flows |= {"selected": selected, "selected_flow": found.selected_flow.round(FLOW_DECIMALS)}
     return link_table(network, flows)
+
+
+def _with_change(links: pl.DataFrame, found: Comparison, network: Network) -> pl.DataFrame:
+    """Beside those of the base `network`, by id. One that the scenario lacks counts as closed."""
+    base = link_table(network, {"base_flow": found.base_flow.round(FLOW_DECIMALS)})
+    links = links.with_columns(closed=found.closed)
+    both = links.join(base["link_id", "base_flow"], "link_id", "left", maintain_order="left")
+    gone = base.join(links, "link_id", "anti", maintain_order="left").with_columns(closed=True)
+    both = pl.concat([both, gone], how="diagonal_relaxed")
+    both = both.with_columns(pl.col("^(.*_)?flow$").fill_null(0.0))
+    change = (pl.col("flow") - pl.col("base_flow")).round(FLOW_DECIMALS)
+    return both.select(pl.exclude("geometry"), change.alias("change"), pl.col("^geometry$"))
 
 
 def _timing_notes(placed: PlacedDemand) -> list[Finding]:
@@ -174,18 +186,3 @@ def _selected_trips(rows: pl.DataFrame) -> pl.DataFrame:
         pl.col("trips").sum(), selected_trips=(pl.col("trips") * pl.col("selected")).sum()
     )
     return pairs.sort(-pl.col("selected_trips"), *ends)
-
-
-def _assigned(rows: pl.DataFrame) -> Finding:
-    done = rows.filter(status=ASSIGNED)
-    text = "Assigned {assigned:,.0f} of {trips:,.0f} trips"
-    figures = {"assigned": done["trips"].sum(), "trips": rows["trips"].sum()}
-    if figures["assigned"]:
-        metres, seconds = _means(done, "expected_length_m", "expected_time_s")
-        text += ", which average {km:.1f} km and {minutes:.1f} min"
-        figures |= {"km": metres / 1000, "minutes": seconds / 60}
-    return headline("assigned", f"{text}. Flows count these trips, not all traffic.", **figures)
-
-
-def _means(rows: pl.DataFrame, *columns: str) -> tuple[float, ...]:
-    return rows.select(pl.col(*columns).dot("trips") / pl.col("trips").sum()).row(0)

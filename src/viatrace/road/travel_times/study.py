@@ -11,7 +11,7 @@ import polars as pl
 from viatrace.arrays import Flags, Ints
 from viatrace.errors import InputError, option
 from viatrace.io.omx import omx_bytes
-from viatrace.io.results import Account, Match, Private, TravelTimes, note
+from viatrace.io.results import Account, Match, Private, TravelTimes, note, tally_of
 from viatrace.io.results.exports import Exports, Makers
 from viatrace.io.results.privacy import shared_dates
 from viatrace.io.tables import Source
@@ -87,7 +87,7 @@ def times(
     )
     areas = None if zones is None else Zones(zones, network, settings)
     trips = read_trips(match.scan("routes"), periods, areas)
-    account.tally["trips"] = _tally(trips)
+    account.tally["trips"] = tally_of(trips["status"])
 
     speeds, waits = _link_times(match, network, periods)
     watched = np.zeros(len(network), np.bool_)
@@ -117,7 +117,7 @@ def times(
         told.append(findings.selected_finding(trips, say))
     if areas is not None:
         placed = matrix_status(trips, areas)
-        account.inputs["zones"], account.tally["matrix"] = areas.files, _tally(placed)
+        account.inputs["zones"], account.tally["matrix"] = areas.files, tally_of(placed["status"])
         placed = placed.filter(status="used")
         tables["matrix"] = matrix_table(placed, areas, periods)
         told.append(findings.matrix_finding(tables["matrix"], len(trips), len(areas.ids)))
@@ -142,10 +142,6 @@ def times(
     summary = account.summary(recorded, told, trips=len(trips), **scope)
     files = Exports(makers if exports else {})
     return TravelTimes(summary, tables | larger, keep=match, files=files)
-
-
-def _tally(trips: pl.DataFrame) -> dict[str, int]:
-    return dict(trips["status"].value_counts().sort("status").iter_rows())
 
 
 def _link_times(

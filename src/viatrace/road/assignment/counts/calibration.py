@@ -2,10 +2,9 @@
 
 from collections.abc import Mapping
 
-import polars as pl
 from threadpoolctl import threadpool_limits
 
-from viatrace.io.results import Calibration
+from viatrace.io.results import Calibration, tally_of
 from viatrace.io.tables import Source, files_on_disk
 from viatrace.road.assignment.counts.balance import balance
 from viatrace.road.assignment.counts.findings import all_traffic, calibration_findings
@@ -79,8 +78,7 @@ def calibrate(
 
     demand.record("trips", account)
     account.inputs |= {"counts": counted.table.files, "classes": files_on_disk(classes)}
-    by_status = tables["counts"].group_by("status").agg(pl.len()).sort("status")
-    account.tally["counts"] = dict(by_status.iter_rows())
+    account.tally["counts"] = tally_of(tables["counts"]["status"])
     account.findings += [*counted.findings, *demand.findings]
     account.findings += [found for one in periods for found in one.notes if found.role == "caveat"]
     summary = account.summary(

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from viatrace.errors import option
-from viatrace.io.results import Finding, Private, caveat, describe_tally, headline, note
+from viatrace.io.results import Finding, Private, caveat, describe_tally, headline, note, tally_of
 from viatrace.road.assignment.counts.balance import Balanced
 from viatrace.road.assignment.counts.seed import GivenTrips
 from viatrace.road.assignment.counts.sites import USED
@@ -136,8 +136,7 @@ def _screenlines(lines: pl.DataFrame) -> Iterator[Finding]:
 def _inputs(
     periods: Sequence[Balanced], sample: GivenTrips, counts: pl.DataFrame
 ) -> Iterator[Finding]:
-    unused = counts.filter(pl.col("flow").is_null())["status"].value_counts().sort("status")
-    if tally := dict(unused.iter_rows()):
+    if tally := tally_of(counts.filter(pl.col("flow").is_null())["status"]):
         role = note if set(tally) == {OTHER_PERIOD} else caveat
         yield role("counts_left_out", f"Counts left out: {describe_tally(tally)}.", **tally)
     if partial := sum(int((period.counts["cover"] < 1).sum()) for period in periods):

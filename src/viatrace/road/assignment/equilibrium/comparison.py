@@ -1,13 +1,11 @@
 """A scenario's equilibrium beside the base's, as an appraisal."""
 
-from dataclasses import replace
-
 import numpy as np
 import polars as pl
 
 from viatrace.arrays import Flags, Floats, Ints
 from viatrace.io.results import Finding, caveat
-from viatrace.parallel import map_partitions
+from viatrace.parallel import map_locally
 from viatrace.road.assignment.equilibrium.record import EquilibriumSolver, Solved, Study
 from viatrace.road.assignment.equilibrium.wardrop.assigner import WardropAssigner
 from viatrace.road.assignment.scenarios.appraisal import TripCosts, appraise, measure
@@ -39,11 +37,10 @@ def compare_cases(
         base, scenario = (TripCosts(*case.equilibrium.skims[:3]) for case in cases)
         return measure(study.trips_of(draw), base, scenario, affected)
 
-    def drawn(_: None, draw: int) -> Floats:
+    def drawn(draw: int) -> Floats:
         return totals(both(np.zeros_like(edited.closed), draw), draw)
 
-    here = replace(study.settings, scheduler=None)
-    draws = list(map_partitions(drawn, None, range(solver.draws), here, "Measuring the doubt"))
+    draws = list(map_locally(drawn, range(solver.draws), study.settings, "Measuring the doubt"))
     doubts = ["coefficients"] * (not isinstance(solver, WardropAssigner))
     doubts += ["sample", "counts"] * (study.demand.draws is not None)
     doubts *= bool(draws)

@@ -18,19 +18,16 @@ from viatrace.road.network.classes import movements
 SKIMMED = "time_s", "distance_m", "toll"
 
 
-def saturation(case: Solved, study: Study) -> Floats:
-    return case.supply.saturation(study.demand.classes.pce @ case.equilibrium.class_flow)
-
-
 def flows_table(
     case: Solved, base: Solved | None, study: Study, closed: Flags, selected: Flags
 ) -> pl.DataFrame:
     """Capacities and background traffic are for the whole period, as flows are."""
     supply, found, names = case.supply, case.equilibrium, study.demand.classes.names
     flow, time_s = _rounded(found.flow), np.where(closed, np.nan, found.time_s)
+    load = study.demand.classes.pce @ found.class_flow
     values: dict[str, Any] = {"flow": flow, "time_s": time_s}
     values["capacity"] = np.where(np.isinf(supply.capacity), np.nan, supply.capacity)
-    values["saturation"] = np.where(closed, 0.0, saturation(case, study))
+    values["saturation"] = np.where(closed, 0.0, supply.saturation(load))
     values |= {"free_flow_s": case.network.graph.free_s, "length_m": case.network.graph.length_m}
     if len(names) > 1:
         values |= {f"flow_{n}": _rounded(of) for n, of in zip(names, found.class_flow, strict=True)}
@@ -55,15 +52,12 @@ def flows_table(
 def turns_table(case: Solved, base: Solved | None) -> pl.DataFrame:
     """The turns that carry any flow."""
     turns = _turns(case)
-    if base is not None:
-        before = _turns(base).rename({"flow": "base_flow"})
-        keys = turns.columns[:-1]
-        turns = turns.join(before, keys, "full", coalesce=True, maintain_order="left_right")
-        turns = turns.with_columns(pl.col("flow", "base_flow").fill_null(0.0))
-        return turns.with_columns(
-            change=(pl.col("flow") - pl.col("base_flow")).round(FLOW_DECIMALS)
-        )
-    return turns
+    if base is None:
+        return turns
+    before, keys = _turns(base).rename({"flow": "base_flow"}), turns.columns[:-1]
+    turns = turns.join(before, keys, "full", coalesce=True, maintain_order="left_right")
+    turns = turns.with_columns(pl.col("flow", "base_flow").fill_null(0.0))
+    return turns.with_columns(change=(pl.col("flow") - pl.col("base_flow")).round(FLOW_DECIMALS))
 
 
 def _turns(case: Solved) -> pl.DataFrame:

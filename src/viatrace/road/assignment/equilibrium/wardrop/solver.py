@@ -1,14 +1,14 @@
 """Gradient projection on paths: search for cheaper paths, then shift load among those known."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from viatrace.arrays import Flags, Floats, Ints, Records, run_of, totals
-from viatrace.parallel import map_partitions
+from viatrace.parallel import map_locally
 from viatrace.progress import track
 from viatrace.road.assignment.equilibrium.record import Equilibrium, Skims, Stopping
 from viatrace.road.assignment.equilibrium.supply import Supply
@@ -55,8 +55,7 @@ class WardropSolver:
     def __init__(
         self, graph: Graph, closed: Flags, supply: Supply, demand: WardropDemand, settings: Settings
     ) -> None:
-        self.graph, self.supply, self.demand = graph, supply, demand
-        self.settings = replace(settings, scheduler=None)  # paths are too large to send about
+        self.graph, self.supply, self.demand, self.settings = graph, supply, demand, settings
         self.hierarchy = build_hierarchy(graph, closed)
         self.first, self.last = demand.first.without(closed), demand.last.without(closed)
         self.fixed_s = demand.fixed_s + LEAST_S
@@ -109,7 +108,8 @@ class WardropSolver:
         costs = time_s + self.fixed_s
         searches = [path_search(self.hierarchy, self.first, self.last, cost) for cost in costs]
         total = excess = 0.0
-        found = map_partitions(self._renew, searches, range(len(self.blocks)), self.settings)
+        # Paths are too large to send to a cluster.
+        found = map_locally(partial(self._renew, searches), range(len(self.blocks)), self.settings)
         for k, (trees, cost_s, excess_s) in enumerate(found):
             self.trees[k], total, excess = trees, total + cost_s, excess + excess_s
         return total, excess
