@@ -173,6 +173,7 @@ def assign(
     end = findings.convergence(cases, stopping, "relative gap" if learned is None else "residual")
     opening.insert(0 if end.role == "headline" else len(opening), end)
     account.findings += [
+        *findings.fleet_only(trips),
         *when.findings,
         *trips.findings,
         *solver.notes,

@@ -152,7 +152,7 @@ def _with_change(
 
 
 def _changed(change: Change) -> Finding:
-    text = "From {date}, {links:,} links take {factor:g} times as long."
+    text = "From {date}, the links that change ({links:,}) take {factor:g} times as long."
     size = {"links": int(change.links.sum()), "factor": change.factor}
     return note("changed", text, date=str(change.day), **size)
 

@@ -69,7 +69,7 @@ def read_traffic(source: Source, network: Network, settings: Settings) -> Traffi
             f"{name}: no speed in it is for a link of the network. Give this network's traffic."
         )
     if unused := sum(tally.values()) - tally["used"]:
-        text = "{rows:,} rows of traffic have no speed or no link, and are left out."
+        text = "Rows of traffic left out, as they have no speed or no link: {rows:,}."
         findings.append(note("unused_traffic", text, rows=unused))
     weekday, weekend = (_by_hour(of_day) for of_day in _by_day(speeds))
     return Traffic(weekday, weekend, tally, findings, files)

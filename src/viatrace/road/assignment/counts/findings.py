@@ -19,7 +19,7 @@ GOOD_GEH, GOOD_SHARE = 5, 0.85
 FEW_SITES = 10
 MOST_NAMED = 5
 _CONGESTION = {
-    "settled": (note, "Congestion was in the loop: the flows are the equilibrium of this demand."),
+    "settled": (note, "The fit allows for congestion: the flows are this demand's equilibrium."),
     "unsettled": (
         caveat,
         "Congestion and the fit did not settle, so the flows meet the counts less well than they "
@@ -27,7 +27,7 @@ _CONGESTION = {
     ),
     "unknown": (
         note,
-        "Congestion was not in the loop, as no capacity is stated and the counts have no period. "
+        "The fit leaves out congestion, as no capacity is stated and the counts have no period. "
         "Give one with {period}.",
     ),
     "over_capacity": (
@@ -126,10 +126,9 @@ def _contradictions(counts: pl.DataFrame) -> Iterator[Finding]:
 def _screenlines(lines: pl.DataFrame) -> Iterator[Finding]:
     errors = lines.drop_nulls("held_out_error").select(pl.col("error", "held_out_error").abs())
     if len(errors):
-        text = (
-            "All {lines} screenline totals are" if len(errors) > 1 else "The screenline's total is"
-        )
-        text += " within {held_out_error:.1%} held out, and {error:.1%} in the fit."
+        several = "each of the {lines} screenline totals"
+        text = f"Held out of the fit, {several if len(errors) > 1 else 'the screenline total'} is "
+        text += "met within {held_out_error:.1%}. In the fit, it is within {error:.1%}."
         yield headline("screenlines", text, lines=len(errors), **errors.max().row(0, named=True))
 
 

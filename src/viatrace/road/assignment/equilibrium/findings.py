@@ -6,6 +6,7 @@ import polars as pl
 
 from viatrace.errors import option
 from viatrace.io.results import Finding, caveat, headline, note
+from viatrace.road.assignment.demand import Demand
 from viatrace.road.assignment.equilibrium.record import Solved, Stopping
 from viatrace.road.assignment.findings import largest_gain, link_place
 
@@ -30,6 +31,16 @@ def convergence(cases: Mapping[str, Solved], stopping: Stopping, measure: str) -
         f"{{gap:.2g}}, not {{wanted:g}}. Allow more with {option('iterations')}."
     )
     return headline("not_converged", text, **figures)
+
+
+def fleet_only(demand: Demand) -> list[Finding]:
+    if demand.route_tally is None:
+        return []
+    text = (
+        "These are a fleet's own trips, not all traffic, so congestion and costs are understated. "
+        "`road calibrate` scales them to counts."
+    )
+    return [caveat("fleet_only", text)]
 
 
 def loads(flows: pl.DataFrame, *, hours_known: bool) -> Iterator[Finding]:
