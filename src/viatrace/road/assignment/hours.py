@@ -6,8 +6,8 @@ import numpy as np
 
 from viatrace.arrays import Flags, Ints
 from viatrace.errors import InputError
+from viatrace.road.link_times.clock import DAY_MINUTES, clock_span
 
-DAY_MINUTES = 24 * 60
 _CLOCK = r"(\d{1,2})(?:[:.h]([0-5]\d))?"
 _SPAN = re.compile(rf"{_CLOCK}(?:\s*(?:[-\u2013\u2014]|to)\s*{_CLOCK})?")
 
@@ -49,7 +49,4 @@ def spell_hours(minutes: Flags) -> str:
     """Such as "07:00 to 10:00 and 22:00 to 06:00"."""
     begins, ends = span_starts(minutes), span_starts(~minutes)
     ends = np.roll(ends, -int(ends[0] < begins[0]))
-    return " and ".join(
-        f"{begin // 60:02}:{begin % 60:02} to {end // 60:02}:{end % 60:02}"
-        for begin, end in zip(begins, np.where(ends, ends, DAY_MINUTES), strict=True)
-    )
+    return " and ".join(map(clock_span, begins, np.where(ends, ends, DAY_MINUTES)))

@@ -13,6 +13,7 @@ from viatrace.io.results import Finding, caveat, note
 from viatrace.io.toml import faults_at
 from viatrace.road.assignment.demand import Demand
 from viatrace.road.assignment.hours import clock_of, read_hours, span_starts, spell_hours
+from viatrace.road.link_times.clock import DAY_MINUTES
 
 HOUR_S = 3600
 PEAK_HOURS = 3.0  # departures that span more are no single state of traffic
@@ -135,7 +136,7 @@ def _of_departures(rows: pl.DataFrame) -> DemandPeriod:
 def _span(depart: pl.Series) -> tuple[float, float]:
     """The shortest part of the day that holds every departure."""
     minute = np.unique(_minute(depart.drop_nulls()))
-    last = np.diff(minute, append=minute[0] + 24 * 60).argmax()
+    last = np.diff(minute, append=minute[0] + DAY_MINUTES).argmax()
     return minute[(last + 1) % len(minute)] / 60, (minute[last] + 1) / 60
 
 

@@ -4,12 +4,17 @@ A table by hour has `HOUR_ROWS` rows: the hours of a weekday, one for no known t
 of a weekend day. A slot is a quarter of a row.
 """
 
+from typing import TypeVar
+
 import numpy as np
 import polars as pl
 
 from viatrace.arrays import Flags, Floats, Ints
 from viatrace.road.routing.routes import HOURS, NO_HOUR
 
+Times = TypeVar("Times", pl.Expr, pl.Series)
+
+DAY_MINUTES = HOURS * 60
 DAY_TYPES = "weekday", "weekend"
 SATURDAY = 6
 PEAKS = (7, 10), (16, 19)  # on weekdays
@@ -21,16 +26,20 @@ QUARTERS = 4
 SLOTS = HOUR_ROWS * QUARTERS
 
 
-def day_type(time: pl.Expr) -> pl.Expr:
-    """The name of its type. A weekend is Saturday and Sunday, by the local date."""
-    return (time.dt.weekday() >= SATURDAY).replace_strict([False, True], DAY_TYPES)
+def at_weekend(time: Times) -> Times:
+    """A weekend is Saturday and Sunday, by the local date."""
+    return time.dt.weekday() >= SATURDAY
 
 
 def hours_of(time: pl.Series) -> Floats:
     """The local time of day in hours, less 24 at a weekend; or NO_HOUR where there is none."""
-    weekend = (time.dt.weekday() >= SATURDAY).cast(pl.Float64)
-    hours = time.dt.hour() + time.dt.minute() / 60 - HOURS * weekend
+    hours = time.dt.hour() + time.dt.minute() / 60 - HOURS * at_weekend(time).cast(pl.Float64)
     return hours.cast(pl.Float64).fill_null(NO_HOUR).to_numpy(writable=True)
+
+
+def clock_span(begin_min: int, end_min: int) -> str:
+    """Such as "08:00 to 09:00"."""
+    return " to ".join(f"{minute // 60:02}:{minute % 60:02}" for minute in (begin_min, end_min))
 
 
 def time_of_day(hour: Floats) -> Floats:
@@ -60,6 +69,6 @@ def hour_of_day(row: Ints) -> Ints:
     return row % (HOURS + 1)
 
 
-def is_weekend(row: Ints) -> Ints:
-    """The index of each row's day type."""
+def day_type_of(row: Ints) -> Ints:
+    """Its place in DAY_TYPES."""
     return row // (HOURS + 1)

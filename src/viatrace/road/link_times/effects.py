@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from viatrace.arrays import Flags, Floats, Ints, totals
-from viatrace.road.link_times.clock import HOUR_ROWS, PEAKS, hour_of_day, is_weekend
+from viatrace.road.link_times.clock import HOUR_ROWS, PEAKS, day_type_of, hour_of_day
 from viatrace.road.link_times.groups import Groups
 from viatrace.road.routing.routes import HOURS
 
@@ -124,7 +124,7 @@ def _faded(level: Floats, seen: Ints, per_hour: int) -> Floats:
     clock, quietest = hour_of_day(row) + part / per_hour, level[seen].min()
     apart = np.abs(clock[:, None] - clock[seen])
     apart = np.minimum(apart, HOURS - apart)
-    apart[is_weekend(row)[:, None] != is_weekend(row[seen])] = np.inf
+    apart[day_type_of(row)[:, None] != day_type_of(row[seen])] = np.inf
     faded = quietest + (level[seen[apart.argmin(1)]] - quietest) * 0.5 ** (apart.min(1) / FADE_H)
     late = (clock >= PEAKS[-1][1]) | (clock < PEAKS[0][0] - 1)
     return np.where(late, np.minimum(level, faded), level)
@@ -134,7 +134,7 @@ def _faded(level: Floats, seen: Ints, per_hour: int) -> Floats:
 def _level_prior(per_hour: int) -> tuple[Floats, Floats]:
     """The mean and covariance of the level. Hours with no data follow the usual shape of a day."""
     row, part = np.divmod(np.arange(HOUR_ROWS * per_hour), per_hour)
-    clock, weekend = hour_of_day(row) + (part + 0.5) / per_hour, is_weekend(row)
+    clock, weekend = hour_of_day(row) + (part + 0.5) / per_hour, day_type_of(row)
     apart = np.abs(np.sin(np.pi * (clock[:, None] - clock) / HOURS)) * HOURS / np.pi
     apart *= np.sqrt(3) / LEVEL_MEMORY_H
     days = np.where(weekend[:, None] == weekend, 1, SHARED_BY_DAY_TYPES)

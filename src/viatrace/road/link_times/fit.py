@@ -7,7 +7,7 @@ there is little to go on. The factor depends on the link, the day type and the t
 import numpy as np
 import polars as pl
 
-from viatrace.arrays import totals
+from viatrace.arrays import Floats, totals
 from viatrace.road.link_times.clock import ANY_ROW, DAY_ROWS, HOUR_ROWS, QUARTERS, SLOTS
 from viatrace.road.link_times.effects import LevelSums, smooth_level, widened
 from viatrace.road.link_times.groups import link_groups
@@ -65,26 +65,13 @@ def _noise_s(sums: TimeSums, cells: HourCells) -> float:
 def _assemble(
     sums: TimeSums, cells: HourCells, usual: UsualTimes, varying: VaryingFactor
 ) -> LinkTimes:
-    network, links = sums.network, len(sums.network)
-    graph, link_s = network.graph, usual.link_s()
-    passages, seen_s = (totals(cells.link, of, links) for of in (cells.passages, cells.seen_s))
-    typical_s = np.minimum(usual.run_s(("class", "limit")), graph.free_s)
-    least_s = typical_s / QUICKEST
-    measured = cells.passages >= QUICK_PASSAGES
-    np.minimum.at(least_s, cells.link[measured], (cells.seen_s / cells.passages)[measured])
-    own_s = np.where(passages >= QUICK_PASSAGES, seen_s / np.maximum(passages, 1), np.inf)
-    least_s = np.minimum(least_s, own_s)
-    top_ms = graph.length_m / np.maximum(typical_s, 1e-3) + SPEEDING_MS
-    least_s = np.maximum(
-        least_s, graph.length_m / top_ms.clip(max=network.profile.motion.top_speed_ms)
-    )
-    row = np.full(links, -1, np.int32)
+    row = np.full(len(sums.network), -1, np.int32)
     row[varying.driven] = np.arange(len(varying.driven))
     times = LinkTimes(
         run_s=usual.run_s(),
         wait_s=usual.wait_s(),
-        mean_s=link_s,
-        least_s=least_s,
+        mean_s=usual.link_s(),
+        least_s=_least_s(sums.network, cells, usual),
         level=varying.level,
         swing=varying.swing(),
         ripple=np.zeros(SLOTS),
@@ -98,9 +85,24 @@ def _assemble(
     return times
 
 
+def _least_s(network: Network, cells: HourCells, usual: UsualTimes) -> Floats:
+    """The least mean time that each link could have in any hour."""
+    graph, links = network.graph, len(network)
+    passages, seen_s = (totals(cells.link, of, links) for of in (cells.passages, cells.seen_s))
+    typical_s = np.minimum(usual.run_s(("class", "limit")), graph.free_s)
+    least_s = typical_s / QUICKEST
+    measured = cells.passages >= QUICK_PASSAGES
+    np.minimum.at(least_s, cells.link[measured], (cells.seen_s / cells.passages)[measured])
+    own_s = np.where(passages >= QUICK_PASSAGES, seen_s / np.maximum(passages, 1), np.inf)
+    least_s = np.minimum(least_s, own_s)
+    top_ms = graph.length_m / np.maximum(typical_s, 1e-3) + SPEEDING_MS
+    top_ms = top_ms.clip(max=network.profile.motion.top_speed_ms)
+    return np.maximum(least_s, graph.length_m / top_ms)
+
+
 def _add_quarters(times: LinkTimes, sums: TimeSums) -> None:
     """Refine the city's level to quarter hours, and then the links that were passed often."""
-    driven = np.sort(sums.link)
+    driven = sums.driven
     rows, noise_s = sums.row[driven], float(times.noise_s)
     seen_s = sums.ticks.sum(0, np.int64) / TICKS
     city = LevelSums(seen_s, np.zeros(SLOTS), np.zeros(SLOTS))

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from viatrace.arrays import Flags, Floats, Ints
 from viatrace.road.link_times.clock import HOUR_ROWS, QUARTERS, SLOTS, hours_of, row_of, slot_of
@@ -114,14 +115,19 @@ class TimeSums:
         np.add.at(self.turns[0], turn, 1)
         np.add.at(self.turns[1], turn, ticks)
 
+    @property
+    def driven(self) -> Ints:
+        """The links that were driven from end to end, in order."""
+        return np.sort(self.link)
+
+    def hourly(self, sums: NDArray[np.uint32]) -> NDArray[np.uint32]:
+        """(driven links, HOUR_ROWS) of `count` or `ticks`."""
+        return sums.reshape(-1, HOUR_ROWS, QUARTERS).sum(2, np.uint32)[self.row[self.driven]]
+
     def by_hour(self) -> HourCells:
-        driven = np.sort(self.link)
-        count, ticks = (
-            sums.reshape(-1, HOUR_ROWS, QUARTERS).sum(2, np.uint32)[self.row[driven]]
-            for sums in (self.count, self.ticks)
-        )
+        count, ticks = self.hourly(self.count), self.hourly(self.ticks)
         row, hour = seen = count.nonzero()
-        return HourCells(driven[row], hour, count[seen] * 1.0, ticks[seen] / TICKS)
+        return HourCells(self.driven[row], hour, count[seen] * 1.0, ticks[seen] / TICKS)
 
     def _make_rows(self, link: Ints) -> None:
         new = np.unique(link[self.row[link] < 0])

@@ -5,7 +5,7 @@ import polars as pl
 
 from viatrace.arrays import Floats, Ints, totals
 from viatrace.road.link_times import clock
-from viatrace.road.link_times.clock import DAY_TYPES, HOUR_ROWS, QUARTERS
+from viatrace.road.link_times.clock import DAY_TYPES, QUARTERS
 from viatrace.road.link_times.fit import BY_QUARTER, fit_sums
 from viatrace.road.link_times.passages import TimeSums, sum_times
 from viatrace.road.link_times.times import LinkTimes
@@ -44,8 +44,8 @@ def time_tables(traversals: pl.LazyFrame, network: Network) -> dict[str, pl.Data
 
 
 def _hours(times: LinkTimes, sums: TimeSums) -> pl.DataFrame:
-    driven, hours = np.sort(sums.link), np.flatnonzero(times.passages)
-    counts = sums.count.reshape(-1, HOUR_ROWS, QUARTERS).sum(2, np.int32)[sums.row[driven]]
+    driven, hours = sums.driven, np.flatnonzero(times.passages)
+    counts = sums.hourly(sums.count).astype(np.int32)
     quiet_s, passages, noise_s = _quiet_s(times, sums.network, driven), counts.sum(1), times.noise_s
     frames = []
     for hour in hours.tolist():
@@ -96,7 +96,7 @@ def _speeds(
     return pl.DataFrame(
         {
             "link_id": network.links["link_id"].gather(link),
-            "day_type": pl.Series(DAY_TYPES).gather(clock.is_weekend(hour)),
+            "day_type": pl.Series(DAY_TYPES).gather(clock.day_type_of(hour)),
             "period": clock.hour_of_day(hour).astype(np.int8),
             "speed_kmh": kmh.round(2),
             "low_kmh": (kmh / spread).round(2),

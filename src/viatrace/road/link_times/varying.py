@@ -28,7 +28,7 @@ class VaryingFactor:
         self.driven, row = np.unique(cells.link, return_inverse=True)
         rows = np.arange(HOUR_ROWS)
         band = np.searchsorted(BAND_STARTS, clock.hour_of_day(rows), "right") % len(BAND_STARTS)
-        band += len(BAND_STARTS) * clock.is_weekend(rows)
+        band += len(BAND_STARTS) * clock.day_type_of(rows)
         self.local: list[tuple[Ints, Ints, Flags, Effect]] = []
         for period, spreads in ((band, BY_BAND), (rows, BY_HOUR)):
             for name, spread in spreads.items():

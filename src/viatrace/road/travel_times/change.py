@@ -17,6 +17,7 @@ from viatrace.road.travel_times.reliability import LEAST_MEASURED, student
 LEAST_DAYS_A_SIDE = 2
 FALSE_ALARMS = 0.05  # the chance that a run claims any change, where there is none
 MEASURES = "change", "typical_change"
+CHANGE_FIGURES = [f"{measure}{end}" for measure in MEASURES for end in ("", "_low", "_high")]
 # A link counts for half its time at this weight, which is 50 passages on each side. Without it, the
 # noise of a quiet end would hide what the busy middle shows.
 HALF_WEIGHT = 25.0
@@ -92,9 +93,8 @@ def _robust_logs(timed: pl.DataFrame, usual_s: Floats) -> Floats:
     excess = np.log(np.maximum(timed["taken_s"].to_numpy() / usual, QUICKEST))
     cell = np.ravel_multi_index((after, hour, position), shape := (2, *usual_s.shape))
     values = np.stack([np.ones(len(cell)), usual, excess])
-    weight, _, _, rise = _weighted(_sum_by(cell, values, 2 * usual_s.size).reshape(3, *shape)).sum(
-        1
-    )
+    sums = _sum_by(cell, values, 2 * usual_s.size).reshape(3, *shape)
+    weight, _, _, rise = _weighted(sums).sum(1)
     overall = rise.sum() / max(weight.sum(), 1e-9)
     first = after * ((rise + HALF_WEIGHT * overall) / (weight + HALF_WEIGHT))[position]
     rest = pl.DataFrame({"rest": excess - first, "position": position})

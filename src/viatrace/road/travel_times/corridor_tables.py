@@ -11,7 +11,12 @@ import shapely
 from viatrace.arrays import Flags, Floats, Ints
 from viatrace.io.results.privacy import FEW
 from viatrace.road.network import Network
-from viatrace.road.travel_times.change import MEASURES, change_across, expected_times, is_clear
+from viatrace.road.travel_times.change import (
+    CHANGE_FIGURES,
+    change_across,
+    expected_times,
+    is_clear,
+)
 from viatrace.road.travel_times.corridors import Corridor
 from viatrace.road.travel_times.counting import CountPlan
 from viatrace.road.travel_times.reliability import CorridorPasses, corridor_time
@@ -23,7 +28,7 @@ _COUNTS = ["trips", "whole_trips", "vehicles", "days"]
 _TIMES = [f"{of}{end}_s" for of in ("p50", "p85", "p95", "mean") for end in ("", "_low", "_high")]
 _CHANGES = [
     *["before_s", "after_s", "change_s", "change_low_s", "change_high_s"],
-    *(f"{measure}{end}" for measure in MEASURES for end in ("", "_low", "_high")),
+    *CHANGE_FIGURES,
     *(f"p{percent}_{side}_s" for side in ("before", "after") for percent in _SHOWN),
 ]
 _INDICES = {

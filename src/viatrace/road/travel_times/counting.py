@@ -8,13 +8,13 @@ import polars as pl
 from viatrace.arrays import Flags
 from viatrace.io.results.privacy import FEW
 from viatrace.parallel import map_partitions
-from viatrace.road.link_times.passages import believable_s, whole_trips
+from viatrace.road.link_times.passages import CRAWL_MS, believable_s, whole_trips
 from viatrace.road.network import Network
 from viatrace.road.travel_times.periods import Periods, with_clock
 from viatrace.road.travel_times.usual import TimeArrays, hour_of_week
 from viatrace.settings import Settings
 
-PARKED_S = 600.0  # beyond crawling a link at 1 m/s: such a stay breaks a pass of a corridor
+PARKED_S = 600.0  # beyond crawling a link: such a stay breaks a pass of a corridor
 # `vehicles` has a bit for each vehicle. Past 64 some share one, which can only lower a count.
 IS_SHARED = (pl.col("vehicles").bitwise_count_ones() >= FEW).alias("shared")
 _KEYS = {"turns": ["turn", "cell"], "losses": ["link", "cell"], "selected": ["link"]}
@@ -35,9 +35,7 @@ class Counts(NamedTuple):
     """Times are whole milliseconds, which add up to the same in any order."""
 
     turns: pl.DataFrame  # by `turn` and `cell`: `trips`, `wait_ms`, `vehicles`
-    losses: (
-        pl.DataFrame
-    )  # by `link` and `cell`: `trips`, `lost_ms`, `squares`, `wait_ms`, `vehicles`
+    losses: pl.DataFrame  # the same by `link` and `cell`, with `lost_ms` and its `squares`
     selected: pl.DataFrame  # by `link`: `trips`, `vehicles`
     users: pl.DataFrame  # each `trip` that drove a selected link
     timed: pl.DataFrame  # the watched links, in driving order; `step` rises by 1 along a trip
@@ -106,13 +104,14 @@ def _count_partition(plan: CountPlan, rows: pl.DataFrame) -> Counts:
     link, hour = rows["link"].to_numpy(), rows.select(hour_of_week()).to_series().to_numpy()
     length_m = network.graph.length_m[link]
     lost_s = believable_s(rows["taken_s"].to_numpy(), length_m, network) - usual.running_s[link]
+    longest_s = length_m / CRAWL_MS + PARKED_S
     rows = rows.with_columns(
         periods.cell(pl.col("weekend"), pl.col("minute")),
         pl.col("turn").cast(pl.Int32),
         wait_ms=np.rint(1000 * usual.wait_s[hour, link]).astype(np.int64),
         lost_ms=np.rint(1000 * lost_s).astype(np.int64),
         squares=np.rint(lost_s**2).astype(np.int64),
-        kept=pl.Series(watched[link]) & (pl.col("taken_s") <= pl.Series(length_m + PARKED_S)),
+        kept=pl.Series(watched[link]) & (pl.col("taken_s") <= pl.Series(longest_s)),
     )
     sums = "cell", "trips", "wait_ms", "vehicles"
     timed = "trip", "step", "vehicle", "link", "turn", "date", "weekend", "minute"

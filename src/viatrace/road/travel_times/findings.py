@@ -8,14 +8,21 @@ import polars as pl
 from viatrace.io.results import Finding, Private, caveat, headline, note
 from viatrace.io.results.privacy import FEW
 from viatrace.io.results.wording import IN_MINUTES_S, Words, counted
-from viatrace.road.travel_times.change import FALSE_ALARMS, LEAST_DAYS_A_SIDE, MEASURES
+from viatrace.road.link_times.clock import DAY_MINUTES
+from viatrace.road.travel_times.change import (
+    CHANGE_FIGURES,
+    FALSE_ALARMS,
+    LEAST_DAYS_A_SIDE,
+    MEASURES,
+)
 from viatrace.road.travel_times.corridor_tables import BOTH_WAYS
-from viatrace.road.travel_times.periods import DAY_MIN, Periods, clock_span
+from viatrace.road.travel_times.periods import Periods
 from viatrace.road.travel_times.reliability import LEAST_DAYS, LEAST_MEASURED, LEAST_TRIPS
 
 Row = Mapping[str, Any]
 DIRECTIONS_TOLD = 6
 TRIPS_TO_QUOTE = 10  # effective ones, for a period to be called the slowest
+LEAST_DAY_SHARE = 0.05  # of the mean day's trips: the tail of one past midnight is no other day
 _CHANGE = (
     "the mean time changed by {change:+.1%} (95% interval {change_low:+.1%} to {change_high:+.1%})"
 )
@@ -23,7 +30,6 @@ _TYPICAL = (
     "the typical time, which long stops hardly move, changed by {typical_change:+.1%} "
     "({typical_change_low:+.1%} to {typical_change_high:+.1%})"
 )
-_CHANGES = [f"{measure}{end}" for measure in MEASURES for end in ("", "_low", "_high")]
 
 
 def _place(row: Row) -> Private:
@@ -101,7 +107,7 @@ def _time(row: Row, cells: pl.DataFrame, periods: Periods) -> Finding:
             more, peak = _timed(
                 "{slowest_s} UNIT ({slowest_low_s} to {slowest_high_s}).", ends, *ends
             )
-            when = f"{slow['day_type']}s from {clock_span(slow['period'], periods.every_min)}"
+            when = f"{slow['day_type']}s from {periods.span(slow['period'])}"
             text += f" It is slowest on {when}, with a median of {more}"
             figures |= peak
     return (note if periods.split else headline)(
@@ -122,7 +128,7 @@ def _change(row: Row, periods: Periods, code: str = "corridor_change") -> Findin
             f"{basis}, that cannot be told from chance. It takes {LEAST_DAYS_A_SIDE} on each side."
         )
         return caveat("too_few_days", text, change=row["change"], **known, **days)
-    figures = {name: row[name] for name in _CHANGES}
+    figures = {name: row[name] for name in CHANGE_FIGURES}
     clear = [name for name in MEASURES if row[f"{name}_low"] * row[f"{name}_high"] > 0]
     verdict = "shows no clear change"
     if row["changed"]:
@@ -148,11 +154,9 @@ def change_elsewhere(
         return _change({**change, "place": place, "changed": clear}, periods, "network_change")
     text = "A change at that date may have another cause, such as the season or the weather."
     if "change_low" not in change:
-        return (
-            caveat("other_causes", text) if changes["changed"].any() else note("other_causes", text)
-        )
+        return (caveat if changes["changed"].any() else note)("other_causes", text)
     control = f"On the {{links:,}} busiest other links, {_CHANGE}."
-    figures = {"links": links} | {name: change[name] for name in _CHANGES}
+    figures = {"links": links} | {name: change[name] for name in CHANGE_FIGURES}
     if changes["changed"].any():
         return caveat("other_causes", f"{text} {control}", **figures)
     return note("other_causes", control, **figures)
@@ -176,8 +180,8 @@ def bottleneck_findings(
             f"{{{unit}:,.1f}} {unit} "
             "(95% interval {low:,.1f} to {high:,.1f}): {delay_s:,.0f} s on each of {trips:,} trips"
         )
-        if row["worst_period"] is not None and periods.every_min < DAY_MIN:
-            span = clock_span(row["worst_period"], periods.every_min)
+        if row["worst_period"] is not None and periods.every_min < DAY_MINUTES:
+            span = periods.span(row["worst_period"])
             text += f", and most on {row['worst_day_type']}s from {span}"
         figures = {name: row[name] * scale for name in ("low", "high")}
         figures |= {
@@ -212,9 +216,8 @@ def matrix_finding(matrix: pl.DataFrame, trips: int, zones: int) -> Finding:
 
 def scope_findings(trips: pl.DataFrame, say: Words) -> Iterator[Finding]:
     """What the trips used can speak for."""
-    dates = trips["date"].value_counts()
-    # The tail of a day that runs past midnight is not another day.
-    days = int((dates["count"] >= 0.05 * dates["count"].mean()).sum())  # type: ignore[operator]
+    daily = trips["date"].unique_counts().to_numpy()
+    days = int((daily >= LEAST_DAY_SHARE * daily.mean()).sum())
     if days < LEAST_DAYS:
         text = (
             f"The trips span only {counted(days, 'day')}. The intervals allow for chance among "

@@ -8,10 +8,9 @@ from typing import NamedTuple, TypeAlias
 import polars as pl
 
 from viatrace.errors import InputError, option, require_day, require_within
-from viatrace.road.link_times.clock import DAY_TYPES, SATURDAY
+from viatrace.road.link_times.clock import DAY_MINUTES, DAY_TYPES, at_weekend, clock_span
 
 DayChoice: TypeAlias = str | dt.date | Sequence[str | dt.date]
-HOUR_MIN, DAY_MIN = 60, 24 * 60
 SHORTEST_MIN = 5
 _DATE = r"\d{4}-\d\d-\d\d"
 _SPAN = re.compile(rf"({_DATE})(?:\s*(?:\.\.|/|:|to)\s*({_DATE}))?")
@@ -29,20 +28,24 @@ class Periods(NamedTuple):
         """Whether each local date is one of the days; null for no date."""
         within = [date.is_between(*span) for span in self.spans] or [date == date]
         chosen = [name == DAY_TYPES[1] for name in self.day_types]
-        return pl.any_horizontal(within) & _is_weekend(date).is_in(chosen)
+        return pl.any_horizontal(within) & at_weekend(date).is_in(chosen)
 
     def cell(self, weekend: pl.Expr, minute: pl.Expr) -> pl.Expr:
         """A number for each day type and period, in that order."""
-        of_week = weekend.cast(pl.Int16) * DAY_MIN + minute
+        of_week = weekend.cast(pl.Int16) * DAY_MINUTES + minute
         return (of_week // self.every_min).cast(pl.Int16).alias("cell")
 
     def labels(self) -> list[pl.Expr]:
         """The `day_type` of each `cell`, and its `period`: the hour at which it begins."""
         begins = pl.col("cell").cast(pl.Int32) * self.every_min
         return [
-            pl.lit(pl.Series(DAY_TYPES)).gather(begins // DAY_MIN).alias("day_type"),
-            (begins % DAY_MIN / HOUR_MIN).alias("period"),
+            pl.lit(pl.Series(DAY_TYPES)).gather(begins // DAY_MINUTES).alias("day_type"),
+            (begins % DAY_MINUTES / 60).alias("period"),
         ]
+
+    def span(self, period: float) -> str:
+        """The hours of the period that begins at this one."""
+        return clock_span(begins := round(period * 60), begins + self.every_min)
 
     def recorded(self) -> dict[str, object]:
         """For `summary.json`."""
@@ -55,8 +58,8 @@ class Periods(NamedTuple):
 
 
 def read_periods(days: DayChoice | None, split: dt.date | str | None, every: int) -> Periods:
-    require_within("every", every, SHORTEST_MIN, DAY_MIN, whole=True)
-    if DAY_MIN % every:
+    require_within("every", every, SHORTEST_MIN, DAY_MINUTES, whole=True)
+    if DAY_MINUTES % every:
         raise InputError(
             f"{option('every')} must divide a day into whole periods, as 15, 30, 60 and 180 "
             f"minutes do, not {every}."
@@ -78,19 +81,9 @@ def read_periods(days: DayChoice | None, split: dt.date | str | None, every: int
     return Periods(tuple(sorted(types or DAY_TYPES)), tuple(spans), first_after, int(every))
 
 
-def _is_weekend(date: pl.Expr) -> pl.Expr:
-    return date.dt.weekday() >= SATURDAY
-
-
 def with_clock(rows: pl.DataFrame, time: str) -> pl.DataFrame:
     """Add a time's local `date`, whether it is at a `weekend`, and its `minute` of the day."""
     minutes = rows[time].dt.replace_time_zone(None).dt.epoch("s") // 60
-    date = (minutes // DAY_MIN).cast(pl.Int32).cast(pl.Date)
-    rows = rows.with_columns(date=date, minute=(minutes % DAY_MIN).cast(pl.Int16))
-    return rows.with_columns(weekend=_is_weekend(pl.col("date")))
-
-
-def clock_span(period: float, every_min: int) -> str:
-    """Such as "08:00 to 09:00"."""
-    first = round(period * HOUR_MIN)
-    return " to ".join(f"{m // HOUR_MIN:02}:{m % HOUR_MIN:02}" for m in (first, first + every_min))
+    date = (minutes // DAY_MINUTES).cast(pl.Int32).cast(pl.Date)
+    rows = rows.with_columns(date=date, minute=(minutes % DAY_MINUTES).cast(pl.Int16))
+    return rows.with_columns(weekend=at_weekend(pl.col("date")))

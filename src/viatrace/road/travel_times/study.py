@@ -93,7 +93,7 @@ def times(
     watched = np.zeros(len(network), np.bool_)
     for each in corridors:
         watched[each.links] = True
-    control = _busiest(match, network, watched, CONTROL_LINKS if periods.split else 0)
+    control = _busiest(match, network, watched) if periods.split else np.empty(0, np.int64)
     watched[control] = True
     known = trips["trip_id", "trip", "vehicle", "used"]
     plan = CountPlan(
@@ -103,7 +103,7 @@ def times(
 
     tables = corridor_tables(corridors, counts.timed, plan) if corridors else {}
     told = list(findings.corridor_findings(tables, periods, say)) if corridors else []
-    if periods.split and len(control):
+    if len(control):
         change = change_on(control, counts.timed, plan)
         told.append(findings.change_elsewhere(change, len(control), tables.get("changes"), periods))
     tables["bottlenecks"] = link_tables.bottlenecks_table(counts, plan)
@@ -116,16 +116,8 @@ def times(
         tables["selected"] = link_tables.selected_table(counts, network, selected)
         told.append(findings.selected_finding(trips, say))
     if areas is not None:
-        placed = matrix_status(trips, areas)
-        account.inputs["zones"], account.tally["matrix"] = areas.files, tally_of(placed["status"])
-        placed = placed.filter(status="used")
-        tables["matrix"] = matrix_table(placed, areas, periods)
+        tables["matrix"], makers = _matrix(trips, areas, periods, account, exports=exports)
         told.append(findings.matrix_finding(tables["matrix"], len(trips), len(areas.ids)))
-        if len(areas.ids) <= MAX_OMX_ZONES:
-            makers["matrix.omx"] = lambda: omx_bytes(matrices(placed, areas))
-        elif exports:
-            text = "There is no OMX file, which is for up to {most:,} zones."
-            account.findings.append(note("no_omx", text, most=MAX_OMX_ZONES))
     told += findings.scope_findings(trips, say)
     told.sort(key=lambda finding: finding.role != "headline")
 
@@ -144,6 +136,21 @@ def times(
     return TravelTimes(summary, tables | larger, keep=match, files=files)
 
 
+def _matrix(
+    trips: pl.DataFrame, zones: Zones, periods: Periods, account: Account, *, exports: bool
+) -> tuple[pl.DataFrame, Makers]:
+    """The `matrix` table, and its OMX file."""
+    trips, makers = matrix_status(trips, zones), Makers()
+    account.inputs["zones"], account.tally["matrix"] = zones.files, tally_of(trips["status"])
+    used = trips.filter(status="used")
+    if len(zones.ids) <= MAX_OMX_ZONES:
+        makers["matrix.omx"] = lambda: omx_bytes(matrices(used, zones))
+    elif exports:
+        text = "There is no OMX file, which is for up to {most:,} zones."
+        account.findings.append(note("no_omx", text, most=MAX_OMX_ZONES))
+    return matrix_table(used, zones, periods), makers
+
+
 def _link_times(
     match: Match, network: Network, periods: Periods
 ) -> tuple[pl.LazyFrame, pl.DataFrame]:
@@ -159,10 +166,10 @@ def _link_times(
     return speeds, tables["waits"].lazy().collect()
 
 
-def _busiest(match: Match, network: Network, besides: Flags, most: int) -> Ints:
+def _busiest(match: Match, network: Network, besides: Flags) -> Ints:
     used = match.scan("links").select("link_id", "trips").filter(pl.col("trips") > 0).collect()
     links = network.index_of(used.sort("trips", descending=True, maintain_order=True)["link_id"])
-    return links[(links >= 0) & ~besides[links]][:most]
+    return links[(links >= 0) & ~besides[links]][:CONTROL_LINKS]
 
 
 def _extracts(match: Match, osm: str | Path | None) -> list[Path]:

@@ -99,9 +99,13 @@ def _by_row(weekday: pl.DataFrame, weekend: pl.DataFrame) -> pl.DataFrame:
     return both.cast({"link": pl.Int32, "hour": pl.Int8})
 
 
-def _day_types(table: Table) -> pl.Series:
+def _optional(table: Table, name: str) -> pl.Series:
     blank = pl.repeat(None, len(table.frame), dtype=pl.String, eager=True)
-    given = table.frame.get_column("day_type", default=blank)
+    return table.frame.get_column(name, default=blank)
+
+
+def _day_types(table: Table) -> pl.Series:
+    given = _optional(table, "day_type")
     days = given.str.to_lowercase().str.strip_suffix("s").replace("all", None)
     if (unknown := ~days.is_in(DAY_TYPES)).any():
         row = unknown.arg_true()[0]
@@ -127,8 +131,7 @@ def _from_table(table: Table, network: Network) -> tuple[pl.DataFrame, dict[str,
 
 def _periods(table: Table) -> pl.DataFrame:
     """Each row's first `hour`, null for all day, and the number of `hours` that it reaches into."""
-    blank = pl.repeat(None, len(table.frame), dtype=pl.String, eager=True)
-    period = table.frame.get_column("period", default=blank)
+    period = _optional(table, "period")
     parts = period.str.extract_groups(_PERIOD).struct.unnest()
     start, _, start_half, end, minutes, end_half = parts
     first, last = _hour(start, start_half), _hour(end, end_half)

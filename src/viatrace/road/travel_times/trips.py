@@ -17,6 +17,7 @@ from viatrace.settings import Settings
 
 BATCH_ROUTES = 20_000
 EDGE_M = 50.0  # borders follow streets, and a matched end may fall in the sliver between two zones
+LEAST_REACH_M = 1000.0  # of a zone that is given by its centre
 MAX_OMX_ZONES = 5000
 _MEANS = "time_s", "distance_m"
 
@@ -33,7 +34,7 @@ class Zones:
         self.reach_m = EDGE_M
         if (shapely.area(shapes) == 0).all():  # centres reach as far as the loneliest lie apart
             apart_m = self.tree.query_nearest(shapes, return_distance=True, exclusive=True)[1]
-            self.reach_m = max(apart_m.max(initial=0), 1000.0)
+            self.reach_m = max(apart_m.max(initial=0), LEAST_REACH_M)
 
     def at(self, lon_lat: Floats) -> Ints:
         """The zone of each place, or -1. Where zones overlap it is the first."""
@@ -111,9 +112,8 @@ def _check_days(trips: pl.DataFrame, periods: Periods) -> None:
 
 
 def matrix_status(trips: pl.DataFrame, zones: Zones) -> pl.DataFrame:
-    """The trips of the chosen days, with the `status` of each in the matrix."""
+    """From the trips of the chosen days: the `status` of each in the matrix."""
     outside = pl.min_horizontal("origin", "destination") < 0
-    trips = trips.filter("used")
     if trips.select(outside.all()).item():
         raise InputError(
             f"{zones.name}: no trip both begins and ends in a zone. Check that longitude and "

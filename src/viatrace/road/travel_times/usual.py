@@ -9,7 +9,6 @@ from viatrace.arrays import Floats, Ints, totals
 from viatrace.road.link_times.clock import DAY_TYPES
 from viatrace.road.network import Network
 from viatrace.road.routing.routes import HOURS
-from viatrace.road.travel_times.periods import HOUR_MIN
 
 
 class TimeArrays(NamedTuple):
@@ -23,7 +22,7 @@ class TimeArrays(NamedTuple):
 
 def hour_of_week() -> pl.Expr:
     """The first index of `TimeArrays.time_s`, from the columns of `with_clock`."""
-    return (pl.col("weekend").cast(pl.Int16) * HOURS + pl.col("minute") // HOUR_MIN).alias("hour")
+    return (pl.col("weekend").cast(pl.Int16) * HOURS + pl.col("minute") // 60).alias("hour")
 
 
 def usual_times(speeds: pl.LazyFrame, waits: pl.DataFrame, network: Network) -> TimeArrays:

@@ -9,7 +9,8 @@ import polars as pl
 from viatrace.arrays import Flags
 from viatrace.errors import InputError, option, require_within
 from viatrace.road.assignment.counts.sites import USED, TrafficCounts
-from viatrace.road.assignment.hours import DAY_MINUTES, clock_of, read_hours, spell_hours
+from viatrace.road.assignment.hours import clock_of, read_hours, spell_hours
+from viatrace.road.link_times.clock import DAY_MINUTES, clock_span
 
 MOST_COUNTS = 1000  # in a period: the fit's work grows with their cube
 LEAST_COVER = 0.5  # of a period, for a count to be scaled up to all of it
@@ -158,4 +159,4 @@ def _period(
 
 
 def _spelled(minutes: Flags) -> str:
-    return "00:00 to 24:00" if minutes.all() else spell_hours(minutes)
+    return clock_span(0, DAY_MINUTES) if minutes.all() else spell_hours(minutes)

@@ -11,11 +11,11 @@ from viatrace.errors import InputError, option, require_choice
 from viatrace.io.results import Finding, caveat, note
 from viatrace.io.toml import faults_at
 from viatrace.road.assignment.classes import Classes
-from viatrace.road.assignment.hours import DAY_MINUTES, spell_hours
+from viatrace.road.assignment.hours import spell_hours
 from viatrace.road.assignment.scenarios.file import CHANGES, Edit, Scenario
 from viatrace.road.assignment.scenarios.new_links import new_links
 from viatrace.road.assignment.scenarios.wording import describe_edit
-from viatrace.road.link_times.clock import time_of_day
+from viatrace.road.link_times.clock import DAY_MINUTES, time_of_day
 from viatrace.road.network import Network, build_network
 from viatrace.road.network.capacity import usual_lanes
 from viatrace.road.network.named_links import find_links
