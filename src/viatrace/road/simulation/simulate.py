@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from viatrace.arrays import Flags
+from viatrace.arrays import Flags, Floats
 from viatrace.errors import InputError, option, require_day, require_within
 from viatrace.io.results import Account, Finding, RoadSimulation, headline, note
 from viatrace.io.tables import Source
@@ -86,6 +86,7 @@ def simulate(
     require_within("days", 1 if days is None else days, 1, MAX_DAYS, whole=True)
     require_within("change_factor", change_factor, 0.1, 10)
     first = FIRST_DAY if date is None else require_day("date", date)
+    coefficients = _read_preferences(preferences)
     network = settings.bind(read_network)(network)
     fleet = replace(fleet or USUAL_FLEETS[network.mode], **given)
     if network.shapes is None:
@@ -104,8 +105,8 @@ def simulate(
         drive(network, routes, speed_kmh, replace(fleet, hard=0), pilot)
     routes = plan_routes(network, fleet, fleet.trips, rng)
     hour = calendar.departures(routes.hour, daily)
-    coefficients = _read_preferences(preferences)
     if coefficients is not None:
+        # Route choice is slow to import, and few simulations need it.
         from viatrace.road.simulation.preferences import draw_routes
 
         ends = routes.trips.origin, routes.trips.destination
@@ -113,13 +114,7 @@ def simulate(
         routes = draw_routes(network, coefficients, *ends, met, speed_kmh, settings.seed)
     tables = drive(network, replace(routes, hour=hour), speed_kmh, fleet, rng, calendar)
     tables["days"] = calendar.table()
-    tables["traffic"] = pl.DataFrame(
-        {
-            "link_id": network.links["link_id"].gather(np.tile(np.arange(len(network)), 24)),
-            "period": np.repeat(np.arange(24, dtype=np.int8), len(network)),
-            "speed_kmh": speed_kmh.ravel(),
-        }
-    )
+    tables["traffic"] = _traffic_table(network, speed_kmh)
     files = [str(preferences)] if isinstance(preferences, str | Path) else []
     account = Account({"preferences": files, "change": change_files})
     size = {"trips": fleet.trips, "fixes": len(tables["gps"])}
@@ -132,6 +127,15 @@ def simulate(
     findings += [_changed(calendar.change)] if calendar.change else []
     return RoadSimulation(
         account.summary(recorded, findings, network=network.figures, **size), tables
+    )
+
+
+def _traffic_table(network: Network, speed_kmh: Floats) -> pl.DataFrame:
+    """From (hours, links)."""
+    hour, link = np.indices(speed_kmh.shape).reshape(2, -1)
+    ids = network.links["link_id"].gather(link)
+    return pl.DataFrame(
+        {"link_id": ids, "period": hour.astype(np.int8), "speed_kmh": speed_kmh.ravel()}
     )
 
 
@@ -152,8 +156,9 @@ def _with_change(
 
 
 def _changed(change: Change) -> Finding:
-    text = "From {date}, the links that change ({links:,}) take {factor:g} times as long."
     size = {"links": int(change.links.sum()), "factor": change.factor}
+    links = "1 link takes" if size["links"] == 1 else "{links:,} links take"
+    text = f"From {{date}}, {links} {{factor:g}} times as long."
     return note("changed", text, date=str(change.day), **size)
 
 
