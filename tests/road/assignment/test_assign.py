@@ -14,6 +14,7 @@ from tests.road.choice.builders import changed, drive, grid
 from viatrace import InputError
 from viatrace.cli import app
 from viatrace.io.omx import read_omx
+from viatrace.io.results import Match
 from viatrace.road import assign
 from viatrace.road.network.capacity import hourly_capacity
 
@@ -56,6 +57,13 @@ def test_departures_set_the_period():
     assert said(whole)["busiest_hour"].role == "caveat"
     assert "as if over 2.5 hours, each like their busiest" in said(whole)["assigned"].text
     assert morning.summary["trips"] == {"assigned": 4000, "outside_period": 1000}
+
+
+def test_a_fleets_routes_are_not_taken_for_all_traffic():
+    routes = pl.DataFrame({"trip_id": ["1"], "links": [["A-C", "C-B"]]})
+    fleet = assign(roads(FORK), Match({}, {"routes": routes}))
+    assert said(fleet)["fleet_only"].role == "caveat"
+    assert "fleet_only" not in said(assign(roads(FORK), PEAK))
 
 
 def test_background_traffic_pushes_the_demand_away():
