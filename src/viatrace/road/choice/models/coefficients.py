@@ -33,7 +33,7 @@ CLASS_SD = 0.15
 _SDS = dict.fromkeys(MAIN_FEATURES, MAIN_SD) | dict.fromkeys(ROAD_CLASSES, CLASS_SD)
 # These rise together, and with the count of exits, so left free one often turns positive to offset
 # another. Nobody seeks them for their own sake.
-COSTS = (LENGTH, TIME, LINKS)
+NEVER_POSITIVE = (LENGTH, TIME, LINKS)
 # What to believe about a move that no route made or came near.
 PRIOR_MEANS = {U_TURN: -4.0, BANNED: -6.0}
 # A feature is a mix of earlier ones if they leave less than this share of its variance.
@@ -49,8 +49,18 @@ class Prior(NamedTuple):
     high: Floats
 
     @property
-    def free(self) -> int:
-        return int((self.low < self.high).sum())
+    def free(self) -> Flags:
+        """Which coefficients are not fixed."""
+        return self.low < self.high
+
+    @property
+    def precision(self) -> Floats:
+        return np.diag(self.sd**-2)
+
+    def penalty(self, coefficients: Floats) -> tuple[float, Floats]:
+        """Minus the log of the density, but for a constant, and its gradient."""
+        z = (coefficients - self.mean) / self.sd
+        return float(z @ z) / 2, z / self.sd
 
     def clip(self, coefficients: Floats) -> Floats:
         return np.clip(coefficients, self.low, self.high)
@@ -65,9 +75,15 @@ class Prior(NamedTuple):
 
     def inverse(self, curvature: Floats) -> Floats:
         """Of a (features, features) matrix, over the coefficients that are not fixed."""
-        free, inverse = np.ix_(*[self.low < self.high] * 2), np.zeros(curvature.shape)
-        inverse[free] = invert(curvature[free])
+        free, inverse = np.ix_(self.free, self.free), np.zeros(curvature.shape)
+        scale = np.abs(np.diag(curvature[free])) ** -0.5  # its rows may be in very different units
+        scales = np.outer(scale, scale)
+        inverse[free] = np.linalg.inv(curvature[free] * scales) * scales
         return inverse
+
+    def updated(self, information: Floats) -> Floats:
+        """The covariance of the coefficients, once the routes have added this information."""
+        return self.inverse(information + self.precision)
 
     def fixing(self, columns: Flags | Ints, values: Floats) -> "Prior":
         """With these coefficients fixed, at their places in `values`."""
@@ -76,8 +92,8 @@ class Prior(NamedTuple):
         return self._replace(low=low, high=high)
 
 
-def coefficient_prior(mdp: Mdp, routes: Routes, training: Training | None = None) -> Prior:
-    columns, training = mdp.features.columns, training or Training()
+def coefficient_prior(mdp: Mdp, routes: Routes, training: Training) -> Prior:
+    columns = mdp.features.columns
     some = routes.take(np.arange(0, len(routes), 1 + len(routes) // 2000))
     typical = np.ones(len(columns))
     for values in (mdp.features.fixed, mdp.step_features(some)):  # the second has the last word
@@ -88,7 +104,7 @@ def coefficient_prior(mdp: Mdp, routes: Routes, training: Training | None = None
     sd = np.array([MAIN_SD if training.specified else sds.get(f.root, OTHER_SD) for f in columns])
     bounds = dict(training.bounds)
     if not (training.specified or any(feature.of for feature in columns)):
-        bounds = {feature.name: (-np.inf, 0.0) for feature in COSTS} | bounds
+        bounds = {feature.name: (-np.inf, 0.0) for feature in NEVER_POSITIVE} | bounds
     low, high = np.array([bounds.get(f.name, (-np.inf, np.inf)) for f in columns], np.float64).T
     return Prior(mean / typical, sd / typical, typical, low, high)
 
@@ -167,9 +183,3 @@ def coefficient_tables(
         "covariance": covariance.ravel(),
     }
     return {"coefficients": coefficients.fill_nan(None), "covariance": pl.DataFrame(pairs)}
-
-
-def invert(matrix: Floats) -> Floats:
-    """The inverse of a symmetric matrix whose rows may be in very different units."""
-    scale = np.abs(np.diag(matrix)) ** -0.5
-    return np.linalg.inv(matrix * np.outer(scale, scale)) * np.outer(scale, scale)

@@ -37,9 +37,8 @@ class Doubt(NamedTuple):
 
     def covariance(self, prior: Prior) -> Floats:
         """Zero for a coefficient that is fixed."""
-        precision = np.diag(prior.sd**-2)
-        inverse = prior.inverse(self.information + precision)
-        return inverse @ (self.noise + precision) @ inverse
+        inverse = prior.updated(self.information)
+        return inverse @ (self.noise + prior.precision) @ inverse
 
 
 class _DrawnRows:
@@ -108,7 +107,7 @@ def _hidden_scale(
     by_link = turns.data, mdp.turns.target[turns.indices], turns.indptr
     rows = csr_array(by_link, (turns.shape[0], mdp.turns.links)) @ (2 * random - 1)
     overlap = (draws.centre @ draws.features).T @ (draws.centre @ rows)
-    rows -= draws.features @ (prior.inverse(information + np.diag(prior.sd**-2)) @ overlap)
+    rows -= draws.features @ (prior.updated(information) @ overlap)
     modelled, clustered = map(np.trace, draws.variances(rows))
     seen = ((draws.scores @ rows).sum(axis=0) ** 2).sum()
     excess = seen - modelled / draws.each - max(modelled, clustered)
@@ -119,7 +118,7 @@ def _hidden_scale(
 def _greater(modelled: Floats, clustered: Floats, prior: Prior) -> Floats:
     """The greater of two variances in every direction. Clusters alone can show too little: when
     they are few, when a feature is rare, or when effects have soaked up the residuals."""
-    unit = np.sqrt(np.diag(modelled) + prior.sd**-2)
+    unit = np.sqrt(np.diag(modelled + prior.precision))
     units = np.outer(unit, unit)
     base = modelled / units + 1e-9 * np.eye(len(unit))
     ratio, basis = eigh(clustered / units, base)

@@ -75,7 +75,7 @@ class Mixed(Logit):
         tables, notes = estimation.report(share @ narrow.coefficients, doubt)
         tables |= {"classes": _classes(model, mdp), "validation": pl.DataFrame(selection.trials)}
         described = _described(len(share), scale, mdp.network.profile.words.traveller)
-        fitted = len(share) * (estimation.prior.free + 1) - 1 + doubt.effects
+        fitted = len(share) * (estimation.prior.free.sum() + 1) - 1 + doubt.effects
         return replace(model, tables=tables, findings=[described, *notes], parameters=fitted)
 
     def suited_to(self, mdp: Mdp) -> tuple[Self, list[Finding]]:
@@ -95,8 +95,7 @@ def _prune(parameters: Floats, doubt: Doubt, estimation: Estimation, least_z: fl
     columns, prior = estimation.mdp.features.columns, estimation.prior
     staying = {feature.name for feature in MAIN_FEATURES} | {*estimation.training.bounds}
     staying |= {name for feature in columns if feature.of for name in (feature.name, feature.of)}
-    free = np.flatnonzero(prior.low < prior.high)
-    minor = [k for k in free if columns[k].name not in staying]
+    minor = [k for k in np.flatnonzero(prior.free) if columns[k].name not in staying]
     coefficients, share = parameters[:, : len(columns)], softmax(parameters[:, -1])
     while minor:
         estimate, error = share @ coefficients, np.sqrt(np.diag(doubt.covariance(prior)))
@@ -107,7 +106,7 @@ def _prune(parameters: Floats, doubt: Doubt, estimation: Estimation, least_z: fl
         place = int(estimation.kept[k])
         estimation.left_out[place] = estimation.notes.get(place, why)
         # What the others become, given that this one is zero.
-        inverse = prior.inverse(doubt.information + np.diag(prior.sd**-2))
+        inverse = prior.updated(doubt.information)
         prior = prior.fixing(np.array([k]), 0 * estimate)
         coefficients[:] = prior.clip(coefficients - inverse[k] * estimate[k] / inverse[k, k])
         minor.remove(k)

@@ -39,13 +39,13 @@ def portable_coefficients(estimation: Estimation) -> Floats:
     offset = np.log(drawn) - values @ estimation.estimate  # McFadden's (1978), for drawn sets
 
     def loss(coefficients: Floats) -> tuple[float, Floats]:
-        utility, z = values @ coefficients + offset, (coefficients - prior.mean) / prior.sd
+        utility, (penalty, pull) = values @ coefficients + offset, prior.penalty(coefficients)
         total = np.logaddexp.reduceat(utility, first)
-        gradient = (weight[trip] * np.exp(utility - total[trip])) @ values + z / prior.sd
-        return float(weight @ (total - utility[first]) + z @ z / 2), gradient
+        gradient = (weight[trip] * np.exp(utility - total[trip])) @ values + pull
+        return float(weight @ (total - utility[first])) + penalty, gradient
 
     information = values.T * (weight[trip] * drawn / (2 * DRAWS)) @ values
-    inverse = prior.inverse(information + np.diag(prior.sd**-2))
+    inverse = prior.updated(information)
     limits = ROUGH, ITERATIONS, (prior.low, prior.high)
     *_, (direct, _) = minimise(loss, prior.clip(estimation.estimate), inverse.__matmul__, *limits)
     return np.array([direct, estimation.estimate])

@@ -44,28 +44,25 @@ class PathSizeLogit(SetModel):
     @classmethod
     def fit(cls, mdp: Mdp, routes: Routes, training: Training) -> Self:
         sets, chosen, weight, coverage = estimation_sets(mdp, routes, training.settings)
-        features, prior = (
-            [*mdp.features.columns, PATH_SIZE],
-            coefficient_prior(mdp, routes, training),
-        )
-        prior = Prior(*map(np.append, prior, PATH_SIZE_PRIOR))
-        mean, sd, free = prior.mean, prior.sd, prior.low < prior.high
+        features = [*mdp.features.columns, PATH_SIZE]
+        prior = Prior(*map(np.append, coefficient_prior(mdp, routes, training), PATH_SIZE_PRIOR))
         values = route_table(mdp, sets)
         values -= values[chosen][sets.trip]  # so the chosen route's utility is zero
-        values[np.abs(values) < 1e-10 * sd**-1] = 0.0
-        found = identify(features, values * free)
+        values[np.abs(values) < 1e-10 / prior.sd] = 0.0
+        found = identify(features, values * prior.free)
         values[:, list(found.repeats)] = 0.0  # which leaves them at their prior mean
 
         def loss(coefficients: Floats) -> tuple[float, Floats]:
-            log_share, z = sets.log_shares(values @ coefficients), (coefficients - mean) / sd
-            gradient = z / sd + (np.exp(log_share) * weight[sets.trip]) @ values
-            return float(z @ z / 2 - weight @ log_share[chosen]), gradient
+            log_share = sets.log_shares(values @ coefficients)
+            penalty, pull = prior.penalty(coefficients)
+            gradient = pull + (np.exp(log_share) * weight[sets.trip]) @ values
+            return penalty - float(weight @ log_share[chosen]), gradient
 
         weighted = values / np.diff(sets.start)[sets.trip, None]  # as if all were equally likely
         expected = np.add.reduceat(weighted, sets.start[:-1])
         information = weighted.T * weight[sets.trip] @ values - expected.T * weight @ expected
-        inverse, bounds = prior.inverse(information + np.diag(sd**-2)), (prior.low, prior.high)
-        start = prior.clip(mean)
+        inverse, bounds = prior.updated(information), (prior.low, prior.high)
+        start = prior.clip(prior.mean)
         steps = list(minimise(loss, start, inverse.__matmul__, TOLERANCE, ITERATIONS, bounds))
         estimate = steps[-1][0]
         log_share, held = sets.log_shares(values @ estimate), prior.held(estimate)
@@ -87,7 +84,7 @@ class PathSizeLogit(SetModel):
             float(weight @ log_share[chosen]),
             tables=tables,
             findings=[coverage, *found.notes(features)],
-            parameters=prior.free - len(found.repeats),
+            parameters=int(prior.free.sum()) - len(found.repeats),
         )
 
     def utility(self, mdp: Mdp, sets: ChoiceSets) -> Floats:

@@ -59,8 +59,7 @@ class Estimation:
         self.curve: list[dict[str, Any]] = []
         self.whole, self.near = mdp, near_routes(mdp, routes)
         self._use(focused(mdp, self.near))
-        free = self.prior.low < self.prior.high  # a fixed coefficient needs no measuring
-        self.identified = identify(self.all_features, self._contrasts() * free)
+        self.identified = identify(self.all_features, self._contrasts())
         self.notes = self.identified.by_column()
         self.left_out: dict[int, str] = {}
         self.kept: Ints = np.arange(len(self.all_features))
@@ -180,21 +179,21 @@ class Estimation:
         values = self.mdp.route_features(drawn).reshape(trips, each, -1)
         spread = (values - values.mean(axis=1, keepdims=True)).reshape(len(rows), -1)
         information = spread.T @ spread * len(self.routes) / trips / (each - 1)
-        return self.prior.inverse(information + np.diag(self.prior.sd**-2))
+        return self.prior.updated(information)
 
     def _loss(self, coefficients: Floats) -> tuple[float, Floats] | None:
         found = self.likelihood.loss(np.append(coefficients, 0.0)[None])
         if found is None:
             return None
-        z = (coefficients - self.prior.mean) / self.prior.sd
-        return found[0] + float(z @ z) / 2, found[1][0, :-1] + z / self.prior.sd
+        penalty, pull = self.prior.penalty(coefficients)
+        return found[0] + penalty, found[1][0, :-1] + pull
 
     def _contrasts(self) -> Floats:
         """(CONTRASTS, features) an observed route less one drawn for the same trip."""
         seen = self.routes.take(np.arange(CONTRASTS) * len(self.routes) // CONTRASTS)
         drawn = self.model().sample(self.mdp, seen.trips, self.rng)
         contrasts = self.mdp.route_features(seen) - self.mdp.route_features(drawn)
-        contrasts[:, self.prior.low == self.prior.high] = 0.0  # what is fixed repeats nothing
+        contrasts[:, ~self.prior.free] = 0.0  # what is fixed repeats nothing
         return np.where(np.abs(contrasts) > 1e-9 * self.prior.typical, contrasts, 0.0)
 
 
@@ -208,5 +207,6 @@ class RecursiveLogit(Logit):
         estimation.finish()
         doubt = estimation.doubt(estimation.model(), design_effects(estimation.mdp))
         tables, notes = estimation.report(estimation.estimate, doubt)
-        coefficients, free = estimation.widen(estimation.estimate[None]), estimation.prior.free
+        coefficients = estimation.widen(estimation.estimate[None])
+        free = int(estimation.prior.free.sum())
         return cls(coefficients, np.ones(1), tables=tables, findings=notes, parameters=free)
