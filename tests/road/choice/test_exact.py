@@ -88,8 +88,9 @@ def test_loopiness_and_its_gradient(seed):
 @given(seeds)
 def test_link_values_for_whole_destinations(seed):
     turns, utility, _ = random_case(seed)
-    found = link_values(turns, find_pattern(turns), utility, np.array([3, 0, 3]))
-    expected = [dense_sums(turns, utility, destination)[0] for destination in (3, 0, 3)]
+    pattern = find_pattern(turns)
+    found = [link_values(turns, pattern, utility, destination) for destination in (3, 0)]
+    expected = [dense_sums(turns, utility, destination)[0] for destination in (3, 0)]
     np.testing.assert_allclose(np.exp(found), expected, atol=1e-12)
 
 
@@ -147,5 +148,5 @@ def test_sums_too_small_for_a_float_stay_exact():
     assert solution.turn_flows(np.ones(4)).sum() == pytest.approx(299 + 298 + 290 + 2)
     assert solution.likeliest().sizes.tolist() == [300, 299, 291, 3]
     assert solution.sample(np.random.default_rng(0)).sizes.tolist() == [300, 299, 291, 3]
-    values = link_values(ring, find_pattern(ring), utility, np.array([299]))
-    np.testing.assert_allclose(values[0], -9.0 * (299 - links))
+    values = link_values(ring, find_pattern(ring), utility, 299)
+    np.testing.assert_allclose(values, -9.0 * (299 - links))

@@ -12,7 +12,13 @@ import numpy as np
 from scipy.sparse.csgraph import dijkstra
 
 from viatrace.arrays import Floats, Ints
-from viatrace.road.choice.exact.cost_to_go import Columns, Shortcuts, new_columns, read_values
+from viatrace.road.choice.exact.cost_to_go import (
+    Columns,
+    Shortcuts,
+    new_columns,
+    read_values,
+    summed_shortcuts,
+)
 from viatrace.road.choice.exact.factors import (
     DivergenceError,
     Factors,
@@ -104,7 +110,7 @@ class Solution:
         found = np.zeros(len(self.value))
         for part in self._parts:
             pattern, trips = part.batch.pattern, part.batch.trips.take(part.solved)
-            shortcuts, _ = _one_layer(pattern, part.factors)
+            shortcuts = _shortcuts(part.factors)
             ends = np.append(trips.origin, trips.destination)
             first, again = np.split(_column(pattern, shortcuts, link, ends), 2)
             onward = _column(pattern, shortcuts.reversed(), link, trips.destination)
@@ -144,47 +150,36 @@ class Solution:
         for part in self._parts:
             rows = part.rows[np.argsort(trips.destination[part.rows], kind="stable")]
             ends = trips.origin[rows].astype(np.int32), trips.destination[rows].astype(np.int32)
-            shortcuts, column = _one_layer(pattern, part.factors)
+            shortcuts, column = _shortcuts(part.factors), _whole_column(pattern)
             start, links = walks(turns, part.weight, pattern, shortcuts, *ends, column, last)
             found.append(Routes(start, links, trips.hour[rows]))
             places.append(rows)
         return Routes.scatter(found, places, trips.hour)
 
 
-def link_values(turns: Turns, pattern: Pattern, utility: Floats, destinations: Ints) -> Floats:
-    """The value of every link for each destination: (destinations, links), −inf if cut off."""
-
-    def values(utility: Floats, goals: Ints) -> Floats:
-        factors = factorise(pattern, np.exp(utility))
-        if factors is None:
-            raise DivergenceError
-        order = np.arange(len(goals) * turns.links)
-        row, link = np.divmod(order, turns.links)
-        queries = 0 * row, goals[row].astype(np.int64), link, order
-        sums = read_values(pattern, *_one_layer(pattern, factors), *queries).reshape(len(goals), -1)
-        with np.errstate(divide="ignore"):
-            return np.log(sums / sums[np.arange(len(goals)), goals, None])
-
-    found = values(utility, destinations)
-    underflowed = np.isfinite(found) & (found < np.log(LEAST_SUM))
-    for k in np.flatnonzero(underflowed.any(axis=1)):
-        rebased, base = _rebased(turns, utility, destinations[k])
-        found[k] = values(rebased, destinations[k : k + 1])[0] + base
-    return found
+def link_values(turns: Turns, pattern: Pattern, utility: Floats, destination: int) -> Floats:
+    """The value of every link for one destination, however far; −inf if it is cut off."""
+    rebased, base = _rebased(turns, utility, destination)
+    shortcuts = summed_shortcuts(pattern, [rebased])
+    sums = _column(pattern, shortcuts, destination, np.arange(turns.links))
+    with np.errstate(divide="ignore"):
+        return np.log(sums / sums[destination]) + base
 
 
 def _column(pattern: Pattern, shortcuts: Shortcuts, goal: int, links: Ints) -> Floats:
     """G[links, goal]."""
-    column = new_columns(pattern, np.zeros(1, np.int64), 1, whole=True)
     order = np.arange(len(links))
     queries = 0 * order, 0 * order + goal, links.astype(np.int64), order
-    return read_values(pattern, shortcuts, column, *queries)[:, 0]
+    return read_values(pattern, shortcuts, _whole_column(pattern), *queries)[:, 0]
 
 
-def _one_layer(pattern: Pattern, factors: Factors) -> tuple[Shortcuts, Columns]:
-    """One factorisation, and a whole column that is aimed at one goal after another."""
-    shortcuts = Shortcuts(factors.up[None], factors.down[None], factors.pivot[None], False)
-    return shortcuts, new_columns(pattern, np.zeros(1, np.int64), 1, whole=True)
+def _shortcuts(factors: Factors) -> Shortcuts:
+    return Shortcuts(factors.up[None], factors.down[None], factors.pivot[None], False)
+
+
+def _whole_column(pattern: Pattern) -> Columns:
+    """One column, to be aimed at one goal after another."""
+    return new_columns(pattern, np.zeros(1, np.int64), 1, whole=True)
 
 
 def _rebased(turns: Turns, utility: Floats, destination: int) -> tuple[Floats, Floats]:

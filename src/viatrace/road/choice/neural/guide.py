@@ -56,10 +56,10 @@ class Guidance:
 
     def _far_values(self, trip: int, latent: int) -> Floats:
         """The values of all links, by the slow way that cannot underflow."""
-        layer, goal = self._layers[trip, latent], self._destination[trip : trip + 1]
-        if (key := (layer, goal[0])) not in self._far:
+        key = layer, goal = self._layers[trip, latent], int(self._destination[trip])
+        if key not in self._far:
             mdp, utility = self._guide.mdp, self._guide.utility[layer]
-            values = link_values(mdp.turns, mdp.pattern, utility, goal)[0]
+            values = link_values(mdp.turns, mdp.pattern, utility, goal)
             self._far[key] = np.maximum(values, HOPELESS).astype(np.float32)
         return self._far[key]
 
