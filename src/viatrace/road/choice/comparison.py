@@ -273,7 +273,7 @@ def _run(
     preset = preset if preset in model_class(name).presets else None
     mdp, routes, started = city.mdp, train.routes, time.perf_counter()
     training = Training(settings, preset, folder or None, tuning)
-    choice = model_class(name).fit(mdp, routes, specified_training(training, name, city, routes))
+    choice = model_class(name).fit(mdp, routes, specified_training(training, city, routes))
     fit_s = time.perf_counter() - started
     evaluation = evaluate(choice.suited_to(mdp)[0], mdp, test.routes, settings)
     fit = None if label is None else specified_fit(name, label, choice, mdp, routes, settings)

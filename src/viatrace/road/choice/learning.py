@@ -107,7 +107,7 @@ def learn(
     account.add("routes", observed)
     account.inputs |= {"spec": specified.files} if specified.files else {}
     city = survey_city(network, observed, traffic, pois, features, settings, account, specified)
-    training = specified_training(training, model, city, observed.routes)
+    training = specified_training(training, city, observed.routes)
     choice = model_class(model).fit(city.mdp, observed.routes, training)
     times = with_intervals(choice, city.mdp, observed, settings)
     estimates = Estimates.of(choice.tables, len(city.features))
@@ -206,15 +206,10 @@ def check_specification(model: str, spec: Specification) -> None:
             )
 
 
-def specified_training(training: Training, model: str, city: City, routes: Routes) -> Training:
+def specified_training(training: Training, city: City, routes: Routes) -> Training:
     """How to fit the city's features as they were specified."""
     require_few_pairs(city.mdp, routes.trips, MOST_REPEATED)
-    tuning = dict(training.tuning)
-    if city.design.parents and "least_z" in model_class(model).tunable:
-        tuning["least_z"] = 0  # dropping the small differences would rig the test of the rest
-    return replace(
-        training, tuning=tuning, bounds=city.design.bounds, specified=city.design.specified
-    )
+    return replace(training, bounds=city.design.bounds, specified=city.design.specified)
 
 
 def _with_results(

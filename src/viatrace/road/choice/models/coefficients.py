@@ -92,6 +92,11 @@ class Prior(NamedTuple):
         return self._replace(low=low, high=high)
 
 
+def as_given(mdp: Mdp, training: Training) -> bool:
+    """Whether the user chose the features or segments. Then none is signed or dropped for them."""
+    return training.specified or any(feature.of for feature in mdp.features.columns)
+
+
 def coefficient_prior(mdp: Mdp, routes: Routes, training: Training) -> Prior:
     columns = mdp.features.columns
     some = routes.take(np.arange(0, len(routes), 1 + len(routes) // 2000))
@@ -103,7 +108,7 @@ def coefficient_prior(mdp: Mdp, routes: Routes, training: Training) -> Prior:
     sds = {feature.name: sd for feature, sd in _SDS.items()}  # an interaction has its feature's
     sd = np.array([MAIN_SD if training.specified else sds.get(f.root, OTHER_SD) for f in columns])
     bounds = dict(training.bounds)
-    if not (training.specified or any(feature.of for feature in columns)):
+    if not as_given(mdp, training):
         bounds = {feature.name: (-np.inf, 0.0) for feature in NEVER_POSITIVE} | bounds
     low, high = np.array([bounds.get(f.name, (-np.inf, np.inf)) for f in columns], np.float64).T
     return Prior(mean / typical, sd / typical, typical, low, high)

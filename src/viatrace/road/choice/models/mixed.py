@@ -12,7 +12,7 @@ from viatrace.arrays import Floats
 from viatrace.errors import require_within
 from viatrace.io.results import Finding, caveat, note
 from viatrace.road.choice.mdp import Mdp
-from viatrace.road.choice.models.coefficients import MAIN_FEATURES
+from viatrace.road.choice.models.coefficients import MAIN_FEATURES, as_given
 from viatrace.road.choice.models.doubt import Doubt
 from viatrace.road.choice.models.effects import design_effects
 from viatrace.road.choice.models.logit import Logit
@@ -49,7 +49,7 @@ class Mixed(Logit):
         for name, value in tuning.items():
             require_within(f"tuning[{name!r}]", value, *_RANGES[name], whole=name == "classes")
         classes = int(tuning["classes"]) if "classes" in tuning else None
-        least_z = tuning.get("least_z", 0.0 if training.specified else LEAST_Z)
+        least_z = tuning.get("least_z", 0.0 if as_given(mdp, training) else LEAST_Z)
         estimation = Estimation(mdp, routes, training)
         estimation.start(START_TOLERANCE * len(routes))
         effects = design_effects(estimation.mdp)
@@ -94,6 +94,7 @@ def _prune(parameters: Floats, doubt: Doubt, estimation: Estimation, least_z: fl
     """Fix at zero, weakest first, the minor features that are under so many standard errors."""
     columns, prior = estimation.mdp.features.columns, estimation.prior
     staying = {feature.name for feature in MAIN_FEATURES} | {*estimation.training.bounds}
+    # Dropping the small differences between segments would rig the test of the rest.
     staying |= {name for feature in columns if feature.of for name in (feature.name, feature.of)}
     minor = [k for k in np.flatnonzero(prior.free) if columns[k].name not in staying]
     coefficients, share = parameters[:, : len(columns)], softmax(parameters[:, -1])
