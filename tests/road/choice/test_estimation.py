@@ -102,6 +102,20 @@ def test_every_class_keeps_to_fixed_values_and_signs(town, driven, name):
     assert coefficients(model)["time_min"] < -2
 
 
+@pytest.mark.parametrize("name", ["rlogit", "psl"])
+def test_a_bound_that_just_binds_does_not_narrow_the_errors_of_the_others(town, driven, name):
+    def fitted(length):
+        features = dict.fromkeys(PLANTED, True) | {"length_km": length}
+        table = learn(driven, town, model=name, spec={"features": features}).coefficients
+        return table.rows_by_key("feature", named=True, unique=True)
+
+    free = fitted(True)
+    held = fitted({"high": free["length_km"]["coefficient"] - 1})
+    assert held["length_km"]["note"] == "is held at its bound"
+    # Junctions come with length, so not knowing the one leaves doubt about the other.
+    assert held["links"]["std_error"] == pytest.approx(free["links"]["std_error"], rel=0.1)
+
+
 @pytest.mark.parametrize("scale", [0.25, 1.5])
 def test_wanderers_do_not_flatten_what_is_carried_to_another_city(scale):
     home, away = grid(8), grid(8, seed=5, plane=Projection(10.0, 50.0))

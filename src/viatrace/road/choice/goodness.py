@@ -37,7 +37,7 @@ def goodness(choice: ChoiceModel, mdp: Mdp, routes: Routes, settings: Settings) 
         found = float(routes.weight[np.concatenate(parts)] @ np.concatenate(list(logs)))
     else:
         return None
-    size = choice.parameters
-    assert size is not None  # a logit that has just been fitted knows
+    assert choice.parameters is not None  # a logit that has just been fitted knows
+    size = float(choice.parameters)
     penalties = 2 * size, size * float(np.log(len(routes)))
-    return Goodness(found, float(size), *(penalty - 2 * found for penalty in penalties))
+    return Goodness(found, size, *(penalty - 2 * found for penalty in penalties))

@@ -65,7 +65,7 @@ class PathSizeLogit(SetModel):
         start = prior.clip(prior.mean)
         steps = list(minimise(loss, start, inverse.__matmul__, TOLERANCE, ITERATIONS, bounds))
         estimate = steps[-1][0]
-        log_share, held = sets.log_shares(values @ estimate), prior.held(estimate)
+        log_share = sets.log_shares(values @ estimate)
 
         turns = mdp.turn_counts(sets.routes)
         drawn, turns = EXACT_DRAWS * np.exp(log_share), turns - turns[chosen[sets.trip]]
@@ -75,8 +75,8 @@ class PathSizeLogit(SetModel):
         # That took the weights to have a mean of 1, which the added routes lower.
         size = weight.mean()
         doubt = doubt._replace(information=size * doubt.information, noise=size**2 * doubt.noise)
-        covariance = doubt.covariance(prior.fixing(np.array(list(held), np.int64), estimate))
-        tables = coefficient_tables(features, estimate, covariance, found.by_column() | held)
+        notes = found.by_column() | prior.held(estimate)
+        tables = coefficient_tables(features, estimate, doubt.covariance(prior), notes)
         curve = {"stage": "coefficients", "loss": [value / len(routes) for _, value in steps]}
         tables["training"] = pl.DataFrame(curve).with_row_index("iteration")
         return cls(
