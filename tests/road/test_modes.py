@@ -8,10 +8,12 @@ import pytest
 import shapely
 
 import viatrace
+from tests.road.choice.builders import drive
 from tests.road.matching.builders import PLANE, along, pieces, trace
 from viatrace import report, road
 from viatrace.errors import InputError, MissingOptionError
 from viatrace.road.choice import hold_out
+from viatrace.road.network import build_network
 
 CAR_WORDS = r"(?i)\b(driv(e|es|en|er|ers|ing)|drove|congest\w*|(the|this) fleet|cars?)\b"
 TASTES = {"length_km": -25.0, "links": -0.5, "u_turn": -6.0, "cycleway_km": 8.0}
@@ -84,6 +86,24 @@ def test_a_study_of_cycling_does_not_speak_of_driving(study):
         assert not re.findall(CAR_WORDS, text)
     shown = {view.keys[0] for view in report.network_map(run).views}
     assert "Speed" in shown and "Congestion" not in shown
+
+
+def test_a_local_street_is_valued_without_the_cycleways(town):
+    network = road.read_network(town, mode="bicycle")
+    kinds = pl.col("road_class")
+    main = pl.when((kinds == "residential") & pl.col("name").is_in(["Street 2", "Street 13"]))
+    links = network.links.with_columns(road_class=main.then(pl.lit("primary")).otherwise(kinds))
+    network = build_network(links, profile=network.profile)
+    planted = {"length_km": -25.0, "u_turn": -6.0, "cycleway_km": 8.0}
+    routes = drive(network, 1500, preferences=planted)
+    model = road.learn(routes, network, model="rlogit", features=[*planted, "primary_km"])
+    found = road.explain(model, routes)
+    # Riders were given no dislike of main roads.
+    primary = found.trade_offs.row(by_predicate=pl.col("feature") == "primary_km", named=True)
+    assert primary["low_m"] < 0 < primary["high_m"] < 100
+    share = dict(found.road_classes["road_class", "share"].iter_rows())
+    ridden = routes.join(links, "link_id")["road_class"]
+    assert share["local"] == pytest.approx((ridden == "residential").mean(), abs=0.03)
 
 
 def test_a_new_cycleway_is_liked_as_the_mapped_ones_are(study):

@@ -12,7 +12,7 @@ from viatrace.errors import InputError, option
 from viatrace.io.results import Account, caveat, note
 from viatrace.io.tables import Source
 from viatrace.road.choice.estimates import Estimates
-from viatrace.road.choice.features.active import ON_REQUEST
+from viatrace.road.choice.features.active import ONLY_IF_NAMED
 from viatrace.road.choice.features.periods import (
     DELAY,
     Congestion,
@@ -287,7 +287,7 @@ def survey_city(
         if group not in groups and not named:
             account.findings.append(note(f"no_{group}", remedy))
     if features is None and not spec.entries:
-        unwanted = set(ON_REQUEST.split()) - ({DELAY.name} if traffic is not None else set())
+        unwanted = set(ONLY_IF_NAMED.split()) - ({DELAY.name} if traffic is not None else set())
         features = [
             n for n in mdp.features.names if not network.profile.active or n not in unwanted
         ]

@@ -14,14 +14,15 @@ import polars as pl
 
 from viatrace.arrays import Floats
 from viatrace.road.choice.estimates import Estimates, Interval, unit_of
+from viatrace.road.choice.features.active import has_facility
 from viatrace.road.choice.features.periods import DELAY
 from viatrace.road.choice.features.static import (
-    CROSSROADS,
-    EXITS,
+    JUNCTION,
     LENGTH,
     LINKS,
     ROAD_CLASSES,
     TIME,
+    links_by_class,
     ordinary_driving,
 )
 from viatrace.road.choice.features.table import Feature
@@ -29,10 +30,10 @@ from viatrace.road.choice.mdp import Mdp
 from viatrace.road.routing.routes import Routes
 
 # Nobody wants more of these. A coefficient above zero only offsets the others, or what is unseen.
-COSTS = {feature.name for feature in (LENGTH, TIME, DELAY, LINKS, EXITS, CROSSROADS)}
+COSTS = {feature.name for feature in (LENGTH, TIME, DELAY, *JUNCTION)}
 LOCAL_STREET = "local"
 LEAST_STEPS = 30  # on a class of road, to know what usually comes with it
-_JUNCTION = {feature.name for feature in (LINKS, EXITS, CROSSROADS)}
+_JUNCTION = {feature.name for feature in JUNCTION}
 _FIGURES = "metres", "low_m", "high_m", "minutes", "low_min", "high_min"
 _RATIOS = "time_ratio", "low_ratio", "high_ratio"
 _SCHEMA: dict[str, Any] = {"feature": str, **dict.fromkeys(_FIGURES + _RATIOS, float)}
@@ -54,11 +55,8 @@ def find_contrasts(mdp: Mdp, routes: Routes) -> Contrasts:
     columns, values = mdp.features.columns, mdp.pooled.step_features(routes)
     entered = mdp.turns.target[routes.turns_made(mdp.turns)]
     km = mdp.network.graph.length_m[entered] / 1000
-    kinds = mdp.network.links["road_class"].gather(entered)
-    on = {
-        f.name: kinds.str.contains(of).fill_null(False).to_numpy() for f, of in ROAD_CLASSES.items()
-    }
-    on[LOCAL_STREET] = ~np.any(list(on.values()), axis=0)
+    on = {feature.name: links[entered] for feature, links in links_by_class(mdp.network).items()}
+    on[LOCAL_STREET] = ~np.any([*on.values(), has_facility(mdp.network)[entered]], axis=0)
     classes = {
         name: (
             km[steps].sum() / km.sum(),

@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from viatrace.arrays import Floats
+from viatrace.arrays import Flags, Floats
 from viatrace.road.choice.features.table import STATIC, Feature
 from viatrace.road.network import Network
 from viatrace.road.network.gradients import CLIMB
@@ -28,8 +28,8 @@ _SURFACES = {"unpaved": UNPAVED, "cobbled": COBBLED}
 SIGNALS = Feature("signals", STATIC, "a set of traffic signals")
 CLIMBED = Feature(CLIMB, STATIC, "a metre climbed")
 STEEP_KM = Feature("steep_km", STATIC, f"a kilometre being uphill at over {STEEP:.0%}")
-# These describe driving, or nearly repeat other features. They are used only if they are named.
-ON_REQUEST = (
+# These describe driving, or nearly repeat other features.
+ONLY_IF_NAMED = (
     "time_min delay_min exits crossroads smaller_road one_way_km street_change extra_lane_km "
     "slip_km steep_km off_stroke sharpness give_way"
 )
@@ -40,20 +40,27 @@ def active_features(network: Network) -> dict[Feature, Floats]:
     links, km = network.links, network.graph.length_m / 1000
     values = {}
 
-    def text(name: str) -> pl.Series:
-        return links.get_column(name, default=pl.repeat("", len(km), eager=True)).fill_null("")
-
     def figures(name: str) -> Floats:
         column = links.get_column(name, default=pl.zeros(len(km), eager=True))
         return column.cast(pl.Float64, strict=False).fill_nan(0).fill_null(0).to_numpy()
 
     for name, words in _FACILITIES.items():
         feature = Feature(f"{name}_km", STATIC, f"a kilometre {words}")
-        values[feature] = km * (text("facility") == name).to_numpy()
+        values[feature] = km * (_text(network, "facility") == name).to_numpy()
     for name, pattern in _SURFACES.items():
         feature = Feature(f"{name}_km", STATIC, f"a kilometre being {name}")
-        values[feature] = km * text("surface").str.contains(pattern).to_numpy()
+        values[feature] = km * _text(network, "surface").str.contains(pattern).to_numpy()
     climb_m = figures(CLIMB)
     values |= {SIGNALS: figures(SIGNALS.name), CLIMBED: climb_m}
     values[STEEP_KM] = km * (climb_m > STEEP * 1000 * km)
     return {feature: value for feature, value in values.items() if np.any(value)}
+
+
+def has_facility(network: Network) -> Flags:
+    """Whether each link has a facility that is a feature."""
+    return _text(network, "facility").is_in(list(_FACILITIES)).to_numpy() & network.profile.active
+
+
+def _text(network: Network, name: str) -> pl.Series:
+    blank = pl.repeat("", len(network), eager=True)
+    return network.links.get_column(name, default=blank).cast(pl.String).fill_null("")

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from viatrace.arrays import Floats, Ints
+from viatrace.arrays import Flags, Floats, Ints
 from viatrace.errors import InputError
 from viatrace.road.choice.features.active import active_features
 from viatrace.road.choice.features.table import STATIC, Feature
@@ -30,6 +30,7 @@ SHARPNESS = Feature("sharpness", STATIC, "a move being a radian sharper")
 GIVE_WAY = Feature("give_way", STATIC, "meeting a bigger road")
 LEFT = Feature("left_turn", STATIC, "a left turn")
 RIGHT = Feature("right_turn", STATIC, "a right turn")
+JUNCTION = LINKS, EXITS, CROSSROADS  # what passing one adds, whichever way the route goes on
 
 _CLASSES = {
     "motorway": "motorway|trunk",
@@ -70,11 +71,7 @@ def static_features(network: Network) -> dict[Feature, Floats]:
         RIGHT: ~back & (angle < -TURN_RAD),
     }
     rank = class_ranks(network)
-    for feature, pattern in ROAD_CLASSES.items():
-        of_class = network.links["road_class"].str.contains(pattern).fill_null(False)
-        if network.profile.active:  # a track is a path to them, with a feature of its own
-            of_class &= network.links["road_class"].ne_missing("track")
-        values[feature] = km * of_class.to_numpy()[target]
+    values |= {feature: km * links[target] for feature, links in links_by_class(network).items()}
     exits = np.bincount(source[~back & ~graph.turn_banned], minlength=len(network))
     one_way = graph.reverse[target] < 0
     values |= {
@@ -104,9 +101,17 @@ def static_features(network: Network) -> dict[Feature, Floats]:
     return values
 
 
+def links_by_class(network: Network) -> dict[Feature, Flags]:
+    """Which links are of each of ROAD_CLASSES."""
+    kinds = network.links["road_class"].fill_null("")
+    if network.profile.active:  # a track is a path to them, with a feature of its own
+        kinds = kinds.replace("track", "")
+    return {feature: kinds.str.contains(of).to_numpy() for feature, of in ROAD_CLASSES.items()}
+
+
 def ordinary_driving(features: Sequence[Feature], values: Floats) -> Floats:
     """The totals, over rows, of the features that come with distance: junctions, but not turns."""
-    along = [f.per_distance or f in (LINKS, EXITS, CROSSROADS) for f in features]
+    along = [f.per_distance or f in JUNCTION for f in features]
     return np.array(along) * values[:, : len(features)].sum(axis=0)
 
 
