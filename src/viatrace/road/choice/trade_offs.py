@@ -158,4 +158,5 @@ def _sentence(feature: Feature, metres: Interval, minutes: float, kind: str) -> 
     time = f"{abs(minutes):,.1f} min" if abs(minutes) >= 1 else f"{60 * abs(minutes):.0f} s"
     fixed = kind == "confidence" and high - low < 1e-6 * high
     doubt = "as it was fixed" if fixed else f"{interval} {low:,.0f} to {high:,.0f} m"
-    return f"{phrase} {verb} {abs(metres.value):,.0f} m ({doubt}), or {time} of travel."
+    also = "" if feature == TIME else f", or {time} of travel"  # a minute in minutes says nothing
+    return f"{phrase} {verb} {abs(metres.value):,.0f} m ({doubt}){also}."
