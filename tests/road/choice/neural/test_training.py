@@ -126,6 +126,7 @@ def test_a_checkpoint_of_other_inputs_or_a_damaged_one_is_not_used(problem, tmp_
         (routes.take(np.arange(100)), saving),
         (routes, Training(Settings(seed=1), checkpoints=tmp_path, tuning=TINY)),
         (routes, Training(checkpoints=tmp_path, tuning=TINY | {"batch": 32})),
+        (routes, Training(checkpoints=tmp_path, tuning=TINY, specified=True)),
     )
     assert all(len(kind.trainer(mdp, *other).curve) == 1 for other in others)
     (file,) = tmp_path.iterdir()

@@ -26,7 +26,8 @@ def checkpoint_path(mdp: Mdp, routes: Routes, training: Training, *job: object) 
     """The file for a job on these inputs, or None if no checkpoints are kept."""
     if training.checkpoints is None:
         return None
-    digest = hashlib.sha256(repr((__version__, training.settings.seed, job)).encode())
+    chosen = training.settings.seed, training.specified
+    digest = hashlib.sha256(repr((__version__, chosen, job)).encode())
     features = mdp.features.fixed, *mdp.features.varying.values()
     drivers = Drivers.of(routes.trips, np.zeros(2, np.uint64))
     observed = routes.start, routes.links, routes.hour, routes.weight, *drivers
