@@ -8,16 +8,10 @@ import polars as pl
 from viatrace.arrays import Flags, Floats, Ints, totals
 from viatrace.parallel import map_partitions
 from viatrace.road.choice.mdp import Mdp, cut_trips
-from viatrace.road.choice.models.protocol import Assignment, ChoiceModel
+from viatrace.road.choice.models.protocol import Assignment, ChoiceModel, Loading
 from viatrace.road.routing.routes import DRIVER_COLUMNS, Routes, Trips
 from viatrace.road.routing.shortest import can_arrive
 from viatrace.settings import Settings
-
-
-class Loading(NamedTuple):
-    assignment: Assignment
-    likeliest: Routes
-    probability: Floats  # (trips,) of the likeliest route
 
 
 class _LoadingJob(NamedTuple):
@@ -31,7 +25,7 @@ class _TripPartition(NamedTuple):
     number: int
     trips: Trips
     weight: Floats
-    routed: Ints  # the trips whose likeliest route is wanted
+    routed: Flags  # whether each trip's likeliest route is wanted
 
 
 def load_trips(
@@ -57,7 +51,7 @@ def load_trips(
     able = np.flatnonzero(can_arrive(mdp.turns, distinct))
     parts = [able[rows] for rows in cut_trips(mdp, distinct.take(able))]
     partitions = [
-        _TripPartition(k, distinct.take(rows), total[rows], np.flatnonzero(wanted[rows]))
+        _TripPartition(k, distinct.take(rows), total[rows], wanted[rows])
         for k, rows in enumerate(parts)
     ]
     job = _LoadingJob(choice, mdp, selected, settings.seed)
@@ -70,10 +64,10 @@ def load_trips(
         flows += assigned.flow, assigned.selected_flow
         arrives[rows] = assigned.arrives
         per_trip[:, rows] = assigned.length_m, assigned.time_s, assigned.selected
-        probability[rows[wanted[rows]]] = chance
+        probability[rows] = chance
         found.append(routes)
     per_trip[:, ~arrives] = np.nan
-    likeliest = Routes.scatter(found, [rows[wanted[rows]] for rows in parts], distinct.hour)
+    likeliest = Routes.scatter(found, parts, distinct.hour)
     length_m, time_s, uses = per_trip[:, same]
     assignment = Assignment(flows[0], flows[1], arrives[same], length_m, time_s, uses)
     return Loading(assignment, likeliest.take(same), probability[same])
@@ -92,11 +86,4 @@ def _distinct(trips: Trips, context: Ints, by_driver: bool) -> tuple[Trips, Ints
 def _load_partition(job: _LoadingJob, partition: _TripPartition) -> Loading:
     choice, mdp, selected, seed = job
     rng = np.random.default_rng([seed, partition.number])
-    assignment = choice.assign(mdp, partition.trips, partition.weight, selected, rng)
-    if not len(partition.routed):
-        return Loading(assignment, Routes.join([]), np.empty(0))
-    routes = choice.likeliest(mdp, partition.trips.take(partition.routed))
-    probability = np.full(len(routes), np.nan)
-    if len(arrived := np.flatnonzero(routes.sizes)):
-        probability[arrived] = np.exp(choice.log_probability(mdp, routes.take(arrived)))
-    return Loading(assignment, routes, probability)
+    return choice.load(mdp, partition.trips, partition.weight, selected, partition.routed, rng)

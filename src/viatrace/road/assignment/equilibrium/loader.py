@@ -12,7 +12,7 @@ from viatrace.parallel import map_partitions
 from viatrace.road.assignment.equilibrium.preferences import Preferences
 from viatrace.road.choice.exact.solution import Batch, Solution
 from viatrace.road.choice.mdp import Mdp
-from viatrace.road.choice.models.logit import expected_totals
+from viatrace.road.choice.models.mixture import expected_totals
 from viatrace.road.routing.routes import Trips
 from viatrace.road.routing.shortest import can_arrive
 from viatrace.settings import Settings

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.sparse.csgraph import dijkstra
 
-from viatrace.arrays import Floats, Ints
+from viatrace.arrays import Flags, Floats, Ints
 from viatrace.road.choice.exact.cost_to_go import (
     Columns,
     Shortcuts,
@@ -119,8 +119,9 @@ class Solution:
             found[part.rows] = np.where(trips.destination == link, 1.0, passes)
         return found
 
-    def likeliest(self) -> Routes:
-        return self._walk(likeliest_walks, new_tree(self.batch.turns))
+    def likeliest(self, wanted: Flags | None = None) -> Routes:
+        """The route of a trip that is not `wanted` is empty."""
+        return self._walk(likeliest_walks, new_tree(self.batch.turns), wanted)
 
     def sample(self, rng: np.random.Generator) -> Routes:
         return self._walk(draw_walks, int(rng.integers(2**31)))
@@ -144,11 +145,14 @@ class Solution:
         )
         return rows[~accurate]
 
-    def _walk(self, walks: Callable[..., tuple[Ints, Ints]], last: Any) -> Routes:
+    def _walk(
+        self, walks: Callable[..., tuple[Ints, Ints]], last: Any, wanted: Flags | None = None
+    ) -> Routes:
         turns, pattern, trips = self.batch[:3]
         found, places = [], []
         for part in self._parts:
-            rows = part.rows[np.argsort(trips.destination[part.rows], kind="stable")]
+            rows = part.rows if wanted is None else part.rows[wanted[part.rows]]
+            rows = rows[np.argsort(trips.destination[rows], kind="stable")]
             ends = trips.origin[rows].astype(np.int32), trips.destination[rows].astype(np.int32)
             shortcuts, column = _shortcuts(part.factors), _whole_column(pattern)
             start, links = walks(turns, part.weight, pattern, shortcuts, *ends, column, last)

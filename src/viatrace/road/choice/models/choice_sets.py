@@ -10,7 +10,8 @@ from viatrace.arrays import Flags, Floats, Ints, ranges, run_of, starts_of
 from viatrace.io.results import Finding, note
 from viatrace.parallel import map_locally
 from viatrace.road.choice.mdp import Mdp
-from viatrace.road.choice.models.protocol import Assignment, ChoiceModel, assign_routes
+from viatrace.road.choice.models.protocol import Assignment, ChoiceModel, Loading, assign_routes
+from viatrace.road.choice.runs import best_of, log_shares
 from viatrace.road.routing.routes import Routes, Trips
 from viatrace.road.routing.shortest import can_arrive, penalised_routes
 from viatrace.settings import Settings
@@ -22,13 +23,6 @@ ROUNDS = 15  # for each of length and free-flow time
 # model to love detours.
 ADDED_WEIGHT = 0.02
 PARTITION_TRIPS = 500
-
-
-def log_shares(score: Floats, start: Ints) -> Floats:
-    """A log-softmax over each run of rows. No run may be empty."""
-    run = run_of(start)
-    score = score - np.maximum.reduceat(score, start[:-1])[run]
-    return score - np.log(np.add.reduceat(np.exp(score), start[:-1]))[run]
 
 
 class ChoiceSets(NamedTuple):
@@ -47,7 +41,7 @@ class ChoiceSets(NamedTuple):
 
     def best(self, merit: Floats) -> Routes:
         """The route of most merit in each set."""
-        return self.routes.take(np.lexsort((-merit, self.trip))[self.start[:-1]])
+        return self.routes.take(best_of(merit, self.start))
 
     def find(self, observed: Routes) -> Ints:
         """The place of each trip's observed route among the routes, or -1 if its set lacks it."""
@@ -133,8 +127,25 @@ class SetModel(ChoiceModel):
     def assign(
         self, mdp: Mdp, trips: Trips, weight: Floats, selected: Flags, rng: np.random.Generator
     ) -> Assignment:
+        return self.load(mdp, trips, weight, selected, np.zeros(len(trips), np.bool_), rng)[0]
+
+    def load(
+        self,
+        mdp: Mdp,
+        trips: Trips,
+        weight: Floats,
+        selected: Flags,
+        routed: Flags,
+        rng: np.random.Generator,
+    ) -> Loading:
         sets, log_share = self._choose(mdp, trips)
-        return assign_routes(mdp, sets.routes, sets.trip, np.exp(log_share), weight, selected)
+        share, rows = np.exp(log_share), np.flatnonzero(routed)
+        best = best_of(log_share, sets.start)
+        return Loading(
+            assign_routes(mdp, sets.routes, sets.trip, share, weight, selected),
+            Routes.scatter([sets.routes.take(best[rows])], [rows], trips.hour),
+            np.where(routed, share[best], np.nan),
+        )
 
     def test(
         self, mdp: Mdp, routes: Routes, rng: np.random.Generator

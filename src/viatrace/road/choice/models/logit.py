@@ -11,10 +11,11 @@ from scipy.special import logsumexp
 from viatrace.arrays import Flags, Floats, Ints
 from viatrace.io.results import Finding, caveat
 from viatrace.road.choice.exact.factors import factorise
-from viatrace.road.choice.exact.solution import Solution, plan_batch
-from viatrace.road.choice.features.table import Feature, period_in
+from viatrace.road.choice.exact.solution import Solution
+from viatrace.road.choice.features.table import Feature
 from viatrace.road.choice.mdp import Mdp, carry
-from viatrace.road.choice.models.protocol import Assignment, ChoiceModel, Reward
+from viatrace.road.choice.models.mixture import SolvedMixture, link_flows
+from viatrace.road.choice.models.protocol import Assignment, ChoiceModel, Loading, Reward
 from viatrace.road.routing.routes import Routes, Trips
 from viatrace.road.routing.shortest import can_arrive
 
@@ -22,9 +23,6 @@ LOCAL = "local"
 LINK_EFFECT = Feature("link_effect", LOCAL, "local knowledge of a link")
 TURN_EFFECT = Feature("turn_effect", LOCAL, "local knowledge of a turn")
 
-# The step of a numerical derivative of a value, in utility per typical link. It leaves 7 digits.
-NUDGE = 1e-7
-FEW_LINKS = 4  # up to which their passes are quicker to find one by one
 # Costs per link to try, in turn, where the learned utilities let drivers circle for ever.
 ADDED_COSTS = np.append(0.0, 0.02 * 1.5 ** np.arange(40))
 
@@ -53,29 +51,16 @@ class Logit(ChoiceModel):
     def joint_log_probability(self, mdp: Mdp, routes: Routes) -> Floats:
         """(classes, routes) ln P(class and route)."""
         joint = np.empty((len(self.share), len(routes)))
-        counts = mdp.turn_counts(routes)
-        for latent, _, rows, utility, solution in self._solutions(mdp, routes.trips):
-            joint[latent, rows] = counts[rows] @ utility - solution.value
-        return np.minimum(joint, 0.0) + np.log(self.share)[:, None]
+        for rows, mixture in self.solved(mdp, routes.trips):
+            joint[:, rows] = mixture.joint_log_probability(routes.take(rows))
+        return joint
 
     def likeliest(self, mdp: Mdp, trips: Trips) -> Routes:
-        """Of the likeliest routes of each class and of the average driver, the one that is most
-        probable under the whole mixture."""
-        classes = len(self.share)
         found, places = [], []
-        for context, rows, batch in mdp.batches(trips):
-            utilities = [self.utility(mdp, context, latent) for latent in range(classes)]
-            if classes > 1:
-                utilities.append(np.average(utilities, axis=0, weights=self.share))
-            for k, utility in enumerate(utilities):
-                found.append(Solution(batch, utility).likeliest())
-                places.append(k * len(trips) + rows)
-        if classes == 1:
-            return Routes.scatter(found, places, trips.hour).of(trips)
-        each = trips.take(np.tile(np.arange(len(trips)), classes + 1))
-        candidates = Routes.scatter(found, places, each.hour).of(each)
-        best = self.log_probability(mdp, candidates).reshape(classes + 1, -1).argmax(axis=0)
-        return candidates.take(best * len(trips) + np.arange(len(trips)))
+        for rows, mixture in self.solved(mdp, trips):
+            found.append(mixture.likeliest(np.ones(len(rows), np.bool_))[0])
+            places.append(rows)
+        return Routes.scatter(found, places, trips.hour).of(trips)
 
     def sample(self, mdp: Mdp, trips: Trips, rng: np.random.Generator) -> Routes:
         return self.sample_classes(
@@ -97,38 +82,55 @@ class Logit(ChoiceModel):
     def assign(
         self, mdp: Mdp, trips: Trips, weight: Floats, selected: Flags, rng: np.random.Generator
     ) -> Assignment:
+        return self.load(mdp, trips, weight, selected, np.zeros(len(trips), np.bool_), rng)[0]
+
+    def load(
+        self,
+        mdp: Mdp,
+        trips: Trips,
+        weight: Floats,
+        selected: Flags,
+        routed: Flags,
+        rng: np.random.Generator,
+    ) -> Loading:
         flow, avoiding_flow = np.zeros((2, mdp.turns.links))
-        length_m, time_s, avoids = np.zeros((3, len(trips)))
-        can_avoid = _can_avoid(mdp, trips, selected)
-        for latent, context, rows, utility, solution in self._solutions(mdp, trips):
-            share, times = self.share[latent], mdp.time_s[period_in(context)]
-            flow += link_flows(solution, share * weight[rows])
-            length_m[rows] += share * expected_totals(solution, utility, mdp.network.graph.length_m)
-            time_s[rows] += share * expected_totals(solution, utility, times)
-            # Those who use no selected link choose as if the selected links were closed.
-            if len(able := np.flatnonzero(can_avoid[rows])):
-                batch = plan_batch(mdp.turns, mdp.pattern, trips.take(rows[able]))
-                others = Solution(batch, np.where(selected[mdp.turns.target], -np.inf, utility))
-                chance = share * np.exp(np.minimum(others.value - solution.value[able], 0.0))
+        length_m, time_s, avoids, log_probability = np.zeros((4, len(trips)))
+        can_avoid, found, places = _can_avoid(mdp, trips, selected), [], []
+        for rows, mixture in self.solved(mdp, trips):
+            flow += mixture.flows(weight[rows])
+            length_m[rows] = mixture.expected(mdp.network.graph.length_m)
+            time_s[rows] = mixture.expected(mixture.link_s)
+            able = np.flatnonzero(can_avoid[rows])
+            for others, chance in mixture.avoiding(selected[mdp.turns.target], able):
                 avoids[rows[able]] += chance
                 avoiding_flow += link_flows(others, chance * weight[rows[able]])
+            routes, log_probability[rows] = mixture.likeliest(routed[rows])
+            found.append(routes)
+            places.append(rows)
         selected_flow = np.maximum(flow - avoiding_flow, 0.0) * selected.any()
         uses = np.clip(1 - avoids, 0.0, 1.0) * selected.any()
-        return Assignment(flow, selected_flow, np.ones(len(trips), bool), length_m, time_s, uses)
+        return Loading(
+            Assignment(flow, selected_flow, np.ones(len(trips), bool), length_m, time_s, uses),
+            Routes.scatter(found, places, trips.hour),
+            np.where(routed, np.exp(log_probability), np.nan),
+        )
 
-    def flows(self, mdp: Mdp, trips: Trips, weight: Floats | None = None) -> Floats:
+    def flows(self, mdp: Mdp, trips: Trips) -> Floats:
         """Expected trips on each link, which is a third of the work of `assign`."""
-        flow = np.zeros(mdp.turns.links)
-        weight = np.ones(len(trips)) if weight is None else weight
-        for latent, _, rows, _, solution in self._solutions(mdp, trips):
-            flow += link_flows(solution, self.share[latent] * weight[rows])
-        return flow
+        each = (mixture.flows(np.ones(len(rows))) for rows, mixture in self.solved(mdp, trips))
+        return sum(each, np.zeros(mdp.turns.links))
 
     def test(
         self, mdp: Mdp, routes: Routes, rng: np.random.Generator
     ) -> tuple[Routes, Floats, Floats]:
-        flow = self.flows(mdp, routes.trips, routes.weight)
-        return self.likeliest(mdp, routes.trips), self.log_probability(mdp, routes), flow
+        flow, log_probability = np.zeros(mdp.turns.links), np.empty(len(routes))
+        weight, found, places = routes.weight, [], []
+        for rows, mixture in self.solved(mdp, routes.trips):
+            flow += mixture.flows(weight[rows])
+            log_probability[rows] = mixture.log_probability(routes.take(rows))
+            found.append(mixture.likeliest(np.ones(len(rows), np.bool_))[0])
+            places.append(rows)
+        return Routes.scatter(found, places, routes.hour), log_probability, flow
 
     def averaged(self) -> Self:
         """With one class, the average driver."""
@@ -177,30 +179,11 @@ class Logit(ChoiceModel):
         values = np.column_stack([values, link_effect, turn_effect])
         return Reward([*features, LINK_EFFECT, TURN_EFFECT], values, np.append(weights, [1, 1]))
 
-    def _solutions(
-        self, mdp: Mdp, trips: Trips
-    ) -> Iterator[tuple[int, int, Ints, Floats, Solution]]:
+    def solved(self, mdp: Mdp, trips: Trips) -> Iterator[tuple[Ints, SolvedMixture]]:
+        """The rows of each batch of the trips, and its solution."""
         for context, rows, batch in mdp.batches(trips):
-            for latent in range(len(self.share)):
-                utility = self.utility(mdp, context, latent)
-                yield latent, context, rows, utility, Solution(batch, utility)
-
-
-def link_flows(solution: Solution, weight: Floats) -> Floats:
-    turns, _, trips = solution.batch[:3]
-    # The flows are differences, which rounding can take a hair below zero.
-    entering = np.maximum(np.bincount(turns.target, solution.turn_flows(weight), turns.links), 0)
-    return entering + np.bincount(trips.origin, weight, turns.links)
-
-
-def expected_totals(solution: Solution, utility: Floats, per_link: Floats) -> Floats:
-    """Each trip's expected total of a link attribute: the slope of its value along it."""
-    batch = solution.batch
-    if 0 < len(links := np.flatnonzero(per_link)) <= FEW_LINKS:
-        return per_link[links] @ np.array([solution.passes(link) for link in links.tolist()])
-    nudge = NUDGE / max(np.abs(per_link).mean(), 1e-9)
-    nudged = Solution(batch, utility - nudge * per_link[batch.turns.target])
-    return (solution.value - nudged.value) / nudge + per_link[batch.trips.origin]
+            utilities = [self.utility(mdp, context, latent) for latent in range(len(self.share))]
+            yield rows, SolvedMixture(mdp, context, batch, self.share, utilities)
 
 
 def _can_avoid(mdp: Mdp, trips: Trips, selected: Flags) -> Flags:

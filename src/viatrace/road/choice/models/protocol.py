@@ -53,6 +53,12 @@ class Assignment(NamedTuple):
     selected: Floats  # (trips,) probability of using a selected link
 
 
+class Loading(NamedTuple):
+    assignment: Assignment
+    likeliest: Routes  # empty for a trip whose route was not asked for
+    probability: Floats  # (trips,) of the likeliest route; NaN if there is none
+
+
 class Reward(NamedTuple):
     """A model's reward on some steps, as a function of their features: first those of the process,
     in order, then any of the model's own."""
@@ -121,6 +127,25 @@ class ChoiceModel(ABC):
         """The model that was saved."""
         arrays: dict[str, Any] = state.arrays
         return cls(**arrays)
+
+    def load(
+        self,
+        mdp: Mdp,
+        trips: Trips,
+        weight: Floats,
+        selected: Flags,
+        routed: Flags,
+        rng: np.random.Generator,
+    ) -> Loading:
+        """`assign`, and the likeliest route of the `routed` trips. A model overrides this if
+        those share their work."""
+        assignment, rows = self.assign(mdp, trips, weight, selected, rng), np.flatnonzero(routed)
+        found = [self.likeliest(mdp, trips.take(rows))] if len(rows) else []
+        routes = Routes.scatter(found, [rows], trips.hour).of(trips)
+        probability = np.full(len(trips), np.nan)
+        if len(arrived := np.flatnonzero(routes.sizes)):
+            probability[arrived] = np.exp(self.log_probability(mdp, routes.take(arrived)))
+        return Loading(assignment, routes, probability)
 
     def test(
         self, mdp: Mdp, routes: Routes, rng: np.random.Generator

@@ -11,9 +11,9 @@ from scipy.optimize import minimize
 
 from viatrace.arrays import Floats, Ints, run_of, starts_of
 from viatrace.road.choice.metrics import edit_shares
-from viatrace.road.choice.models.choice_sets import log_shares
 from viatrace.road.choice.neural import driving
 from viatrace.road.choice.neural.walk import Terrain
+from viatrace.road.choice.runs import best_of, log_shares
 from viatrace.road.routing.routes import Routes
 
 DRAWS = 32  # for each trip, beside its likeliest route
@@ -48,7 +48,7 @@ class Contenders(NamedTuple):
 
     def best(self, score: Floats) -> Ints:
         """The row of each trip's route with the highest score."""
-        return driving.best_of(self.terms @ score, self.start)
+        return best_of(self.terms @ score, self.start)
 
     def learn(self, taken: Routes) -> tuple[Floats, float] | None:
         """The score that comes nearest these routes, and by how much ED it beats the likeliest

@@ -30,6 +30,7 @@ from viatrace.road.choice.neural.networks import (
     perceptron,
 )
 from viatrace.road.choice.neural.training import split_routes
+from viatrace.road.choice.runs import best_of
 from viatrace.road.routing.routes import Routes
 from viatrace.road.torch_support import (
     choose_device,
@@ -89,7 +90,7 @@ class DnnPsl(SetModel):
 def _inputs(table: Floats, sets: ChoiceSets) -> Floats:
     """Each route's features less those of the best route in its set by the first feature, which is
     length unless the user has left that out; and then that route's own."""
-    shortest = table[np.lexsort((table[:, 0], sets.trip))[sets.start[:-1]]][sets.trip]
+    shortest = table[best_of(-table[:, 0], sets.start)][sets.trip]
     return np.concatenate([table - shortest, shortest], axis=1, dtype=np.float32)
 
 

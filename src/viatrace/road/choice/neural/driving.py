@@ -9,6 +9,7 @@ from viatrace.road.choice.mdp import Mdp
 from viatrace.road.choice.neural.steps import Record, Steps
 from viatrace.road.choice.neural.walk import Offer, Terrain, Walk
 from viatrace.road.choice.pseudonyms import Keys, scramble
+from viatrace.road.choice.runs import best_of
 from viatrace.road.link_times.clock import time_of_day
 from viatrace.road.routing.routes import Routes, Trips
 
@@ -130,13 +131,6 @@ def link_names(known_link: Ints) -> Ints:
 
 def _gumbel(bits: Keys) -> Floats:
     return -np.log(-np.log(((bits >> np.uint64(12)) + 0.5) / 2**52))
-
-
-def best_of(merit: Floats, start: Ints) -> Ints:
-    """The place of the greatest merit in each run."""
-    most = np.repeat(np.maximum.reduceat(merit, start[:-1]), np.diff(start))
-    winners = np.flatnonzero(merit == most)
-    return winners[np.searchsorted(winners, start[:-1])]
 
 
 def _record(offer: Offer, taken: Ints) -> Record:

@@ -9,9 +9,9 @@ from viatrace.arrays import Floats, Ints
 from viatrace.road.choice.exact.cost_to_go import CostToGo, summed_shortcuts
 from viatrace.road.choice.exact.solution import LEAST_SUM, link_values
 from viatrace.road.choice.mdp import Mdp
-from viatrace.road.choice.models.choice_sets import log_shares
 from viatrace.road.choice.models.logit import Logit
 from viatrace.road.choice.neural.history import fold_of
+from viatrace.road.choice.runs import log_shares
 from viatrace.road.routing.routes import Trips
 
 # Stands for the value of a link from which a class all but never arrives. It is finite, so that

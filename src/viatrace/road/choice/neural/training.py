@@ -12,7 +12,6 @@ from torch.optim import Optimizer
 
 from viatrace.arrays import Floats, Ints
 from viatrace.road.choice.mdp import Mdp
-from viatrace.road.choice.models.choice_sets import log_shares
 from viatrace.road.choice.models.logit import Logit
 from viatrace.road.choice.models.mixed import Mixed
 from viatrace.road.choice.models.protocol import Training
@@ -35,6 +34,7 @@ from viatrace.road.choice.neural.networks import log_chances
 from viatrace.road.choice.neural.steps import Steps
 from viatrace.road.choice.neural.walk import Terrain
 from viatrace.road.choice.pseudonyms import departures_s
+from viatrace.road.choice.runs import log_shares
 from viatrace.road.routing.routes import Routes
 from viatrace.road.torch_support import load_checkpoint, save_checkpoint
 

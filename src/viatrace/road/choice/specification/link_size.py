@@ -12,7 +12,7 @@ from viatrace.errors import InputError
 from viatrace.road.choice.exact.solution import Solution, plan_batch
 from viatrace.road.choice.features.table import Feature, PairValues
 from viatrace.road.choice.mdp import Mdp
-from viatrace.road.choice.models.logit import link_flows
+from viatrace.road.choice.models.mixture import link_flows
 from viatrace.road.choice.models.rlogit import RecursiveLogit
 from viatrace.road.routing.routes import NO_HOUR, Trips
 
