@@ -20,9 +20,11 @@ from viatrace.road.assignment.prediction import predict
 from viatrace.road.choice import TooFewRoutesError, explain, learn, score
 from viatrace.road.choice.folder import working_model
 from viatrace.road.choice.inputs.observed import read_routes
+from viatrace.road.choice.mdp import build_mdp
 from viatrace.road.choice.models.choice_sets import generate_sets
 from viatrace.road.choice.models.effects import design_effects
 from viatrace.road.choice.models.likelihood import Likelihood
+from viatrace.road.choice.models.rlogit import RecursiveLogit
 from viatrace.settings import Settings
 
 
@@ -128,6 +130,21 @@ def test_probabilities_sum_to_one_and_agree_with_draws_and_flows(fitted, town, n
     assert assigned.selected[0] == pytest.approx(uses.mean(), abs=0.03)
     assert assigned.length_m[0] == pytest.approx(assigned.flow @ town.graph.length_m, rel=1e-5)
     assert assigned.time_s[0] == pytest.approx(assigned.flow @ town.graph.free_s, rel=1e-5)
+
+    two, routed = trips.take(np.arange(2)), np.array([False, True])
+    _, routes, chance = choice.load(city.mdp, two, np.ones(2), selected, routed, rng)
+    assert routes.lists().to_list() == [[], choice.likeliest(city.mdp, one).links.tolist()]
+    np.testing.assert_allclose(chance, [np.nan, best[0]])
+
+
+def test_a_selected_link_that_nothing_enters_is_used_by_the_trips_that_start_on_it():
+    nodes = {"S": (-100, 0), "A": (0, 0), "B": (100, 0), "C": (200, 0)}
+    network = streets(nodes, [("A", "B"), ("B", "C")], one_way=[("S", "A")])
+    mdp, selected = build_mdp(network), (network.links["link_id"] == "S-A").to_numpy()
+    choice = RecursiveLogit(-1.0 * (np.array([mdp.features.names]) == "links"), np.ones(1))
+    trips = trips_of(*network.index_of(pl.Series(["S-A", "A-B", "B-C", "B-C"])).reshape(2, 2))
+    assigned = choice.assign(mdp, trips, np.ones(2), selected, np.random.default_rng(0))
+    np.testing.assert_allclose(assigned.selected, [1, 0], atol=1e-9)
 
 
 def test_c1_mild_costs_and_forty_kilometre_trips():

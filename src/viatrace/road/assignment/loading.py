@@ -7,7 +7,7 @@ import polars as pl
 
 from viatrace.arrays import Flags, Floats, Ints, totals
 from viatrace.parallel import map_partitions
-from viatrace.road.choice.mdp import Mdp, cut_trips
+from viatrace.road.choice.mdp import Mdp
 from viatrace.road.choice.models.protocol import Assignment, ChoiceModel, Loading
 from viatrace.road.routing.routes import DRIVER_COLUMNS, Routes, Trips
 from viatrace.road.routing.shortest import can_arrive
@@ -49,7 +49,7 @@ def load_trips(
     total = totals(same[by_size], weight[by_size], len(distinct))
     wanted = np.bincount(same, routed, len(distinct)) > 0
     able = np.flatnonzero(can_arrive(mdp.turns, distinct))
-    parts = [able[rows] for rows in cut_trips(mdp, distinct.take(able))]
+    parts = [able[rows] for rows in choice.cut(mdp, distinct.take(able))]
     partitions = [
         _TripPartition(k, distinct.take(rows), total[rows], wanted[rows])
         for k, rows in enumerate(parts)

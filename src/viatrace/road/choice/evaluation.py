@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 
 from viatrace.arrays import Floats, Ints
 from viatrace.parallel import map_partitions
-from viatrace.road.choice.mdp import Mdp, cut_trips
+from viatrace.road.choice.mdp import Mdp
 from viatrace.road.choice.metrics import js_distance, r_squared, route_agreement, route_bins
 from viatrace.road.choice.models.protocol import ChoiceModel
 from viatrace.road.routing.routes import Routes
@@ -60,7 +60,7 @@ class Evaluation(NamedTuple):
 
 def evaluate(choice: ChoiceModel, mdp: Mdp, observed: Routes, settings: Settings) -> Evaluation:
     """Predict the trips of the observed routes, and compare."""
-    parts, weight = cut_trips(mdp, observed.trips), observed.weight
+    parts, weight = choice.cut(mdp, observed.trips), observed.weight
     partitions = [(number, observed.take(rows)) for number, rows in enumerate(parts)]
     job = choice, mdp, settings.seed
     found, logs, flows = zip(

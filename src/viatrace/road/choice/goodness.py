@@ -6,7 +6,7 @@ import numpy as np
 
 from viatrace.io.results import Finding, note
 from viatrace.parallel import map_locally
-from viatrace.road.choice.mdp import Mdp, cut_trips
+from viatrace.road.choice.mdp import Mdp
 from viatrace.road.choice.models.logit import Logit
 from viatrace.road.choice.models.protocol import ChoiceModel
 from viatrace.road.choice.models.psl import PathSizeLogit
@@ -32,7 +32,7 @@ def goodness(choice: ChoiceModel, mdp: Mdp, routes: Routes, settings: Settings) 
     if isinstance(choice, PathSizeLogit):
         found = choice.log_likelihood
     elif isinstance(choice, Logit):
-        parts = cut_trips(mdp, routes.trips)
+        parts = choice.cut(mdp, routes.trips)
         logs = map_locally(lambda p: choice.log_probability(mdp, routes.take(p)), parts, settings)
         found = float(routes.weight[np.concatenate(parts)] @ np.concatenate(list(logs)))
     else:

@@ -27,9 +27,8 @@ from viatrace.road.routing.routes import Routes, Trips
 BATCH_NUMBERS = 16_000_000
 BATCH_TRIPS = 500_000  # however few their ends
 MOST_TURNS = 4_000_000  # about 1.4 million links; each feature takes 8 bytes a turn
-# Each partition costs a factorisation or two, which is about the work of a hundred trips.
-# In a large demand they grow, as trips that share ends also share most of the work.
-PARTITION_TRIPS = 1000, 20_000
+# In a large demand partitions grow, as trips that share ends also share most of the work.
+LEAST_PARTITION, MOST_PARTITION = 1000, 20_000  # trips
 PARTITIONS = 64
 
 
@@ -214,7 +213,8 @@ def carry(learned: Floats, known: Ints) -> Floats:
     return np.where(known >= 0, learned[..., known], 0.0)
 
 
-def cut_trips(mdp: Mdp, trips: Trips) -> list[Ints]:
+def cut_trips(mdp: Mdp, trips: Trips, least: int = 0) -> list[Ints]:
     """The rows of each partition. The process is made ready, so that no worker has to do that."""
     _ = mdp.pattern
-    return mdp.partition(trips, int(np.clip(len(trips) // PARTITIONS, *PARTITION_TRIPS)))
+    size = max(len(trips) // PARTITIONS, least, LEAST_PARTITION)
+    return mdp.partition(trips, min(size, MOST_PARTITION))

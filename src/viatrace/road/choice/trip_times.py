@@ -9,7 +9,7 @@ from viatrace.arrays import Floats, Ints
 from viatrace.io.results import Finding, caveat
 from viatrace.parallel import map_locally
 from viatrace.road.choice.inputs.observed import Observed
-from viatrace.road.choice.mdp import Mdp, cut_trips
+from viatrace.road.choice.mdp import Mdp
 from viatrace.road.choice.models.protocol import ChoiceModel
 from viatrace.road.link_times.clock import ANY_ROW, row_of
 from viatrace.road.link_times.fit import fit_times
@@ -55,7 +55,7 @@ def predicted_times(mdp: Mdp, likeliest: Routes, period_s: Floats) -> pl.DataFra
 def expectations(choice: ChoiceModel, mdp: Mdp, trips: Trips, seed: int) -> Floats:
     """(2, trips) metres, and seconds in the trip's period; NaN if it does not arrive."""
     nothing, expected = np.zeros(mdp.turns.links, np.bool_), np.zeros((2, len(trips)))
-    for rows in cut_trips(mdp, trips):
+    for rows in choice.cut(mdp, trips):
         rng = np.random.default_rng(seed)
         found = choice.assign(mdp, trips.take(rows), np.ones(len(rows)), nothing, rng)
         expected[:, rows] = np.where(found.arrives, [found.length_m, found.time_s], np.nan)
@@ -95,7 +95,7 @@ def with_intervals(
     if (trips := sampled_trips(observed, mdp, CALIBRATING_TRIPS)) is None:
         return times
     ends = observed.routes.take(trips.row).trips
-    parts = cut_trips(mdp, ends)
+    parts = choice.cut(mdp, ends)
 
     def predict(rows: Ints) -> tuple[Routes, Floats]:
         some = ends.take(rows)

@@ -4,21 +4,19 @@ A route that touches nothing edited keeps its utility. So a trip is affected wit
 chances of touching an edit, before and after.
 """
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from viatrace.arrays import Flags, Floats, Ints, run_of, totals
+from viatrace.arrays import Flags, Floats, run_of, totals
 from viatrace.parallel import map_partitions
 from viatrace.road.assignment.loading import load_trips
-from viatrace.road.choice.exact.solution import Solution, plan_batch
-from viatrace.road.choice.features.table import period_in
-from viatrace.road.choice.mdp import Mdp, cut_trips
+from viatrace.road.choice.exact.solution import Solution
+from viatrace.road.choice.mdp import Mdp
 from viatrace.road.choice.models.logit import Logit
+from viatrace.road.choice.models.mixture import can_avoid
 from viatrace.road.choice.models.protocol import ChoiceModel
 from viatrace.road.routing.routes import Trips
-from viatrace.road.routing.shortest import can_arrive
 from viatrace.settings import Settings
 
 SAME = 1e-6  # in a feature's own unit, or in seconds
@@ -60,7 +58,7 @@ def touch_chance(choice: ChoiceModel, touched: Touched, trips: Trips, settings: 
         return chance
     if not isinstance(choice, Logit):
         return np.maximum(chance, _by_loading(choice, touched, trips, settings))
-    parts = cut_trips(touched.mdp, trips)
+    parts = choice.cut(touched.mdp, trips)
     found = map_partitions(
         _exact_chance, (choice, touched), [trips.take(p) for p in parts], settings, "Tracing edits"
     )
@@ -79,65 +77,37 @@ def slopes(
     would answer to that much change out of all proportion.
     """
     choice = choice.averaged()
-    parts = [(trips.take(rows), weights[:, rows]) for rows in cut_trips(touched.mdp, trips)]
+    parts = [(trips.take(rows), weights[:, rows]) for rows in choice.cut(touched.mdp, trips)]
     found = map_partitions(_slopes, (choice, touched, toll), parts, settings, "Weighing the doubt")
     return sum(found, np.zeros((4, len(touched.mdp.features.columns))))
 
 
-class _Split(NamedTuple):
-    """One latent class's solution for a batch, and that of its routes which touch no edit."""
-
-    share: float
-    context: int
-    rows: Ints
-    utility: Floats
-    every: Solution
-    able: Ints  # places in `rows` of the trips that have such routes
-    untouched: Solution | None
-    chance: Floats  # (able,) of taking one
-
-
-def _splits(choice: Logit, touched: Touched, trips: Trips) -> Iterator[_Split]:
-    mdp = touched.mdp
-    avoids = can_arrive(mdp.turns.without(touched.turns), trips) & ~touched.links[trips.origin]
-    for context, rows, batch in mdp.batches(trips):
-        able = np.flatnonzero(avoids[rows] & touched.turns.any())
-        rest = plan_batch(mdp.turns, mdp.pattern, trips.take(rows[able])) if len(able) else None
-        for latent, share in enumerate(choice.share):
-            utility = choice.utility(mdp, context, latent)
-            every, untouched, chance = Solution(batch, utility), None, np.empty(0)
-            if rest is not None:
-                untouched = Solution(rest, np.where(touched.turns, -np.inf, utility))
-                chance = np.exp(np.minimum(untouched.value - every.value[able], 0.0))
-            yield _Split(share, context, rows, utility, every, able, untouched, chance)
-
-
 def _exact_chance(job: tuple[Logit, Touched], trips: Trips) -> Floats:
-    chance = np.ones(len(trips))
-    for split in _splits(*job, trips):
-        chance[split.rows[split.able]] -= split.share * split.chance
+    choice, (mdp, turns, links) = job
+    chance, avoids = np.ones(len(trips)), can_avoid(mdp, trips, turns, links)
+    for rows, mixture in choice.solved(mdp, trips):
+        able = np.flatnonzero(avoids[rows])
+        for _, untouched in mixture.avoiding(turns, able):
+            chance[rows[able]] -= untouched
     return chance.clip(0, 1)
 
 
 def _slopes(job: tuple[Logit, Touched, Floats], partition: tuple[Trips, Floats]) -> Floats:
     """A total's slope by a coefficient is its covariance with that feature. That is also how the
     feature's total moves when the utility is nudged, so one more solution gives them all."""
-    (choice, touched, toll), (trips, weights) = job, partition
-    mdp = touched.mdp
-    found = np.zeros((4, len(mdp.features.columns)))
-    for share, context, rows, utility, every, able, untouched, chance in _splits(
-        choice, touched, trips
-    ):
-        weight, of_affected = share * weights[:, rows]
+    (choice, (mdp, turns, links), toll), (trips, weights) = job, partition
+    found, avoids = np.zeros((4, len(mdp.features.columns))), can_avoid(mdp, trips, turns, links)
+    for rows, mixture in choice.solved(mdp, trips):
+        (every,), (utility,), context = mixture.solutions, mixture.utilities, mixture.context
+        weight, of_affected = weights[:, rows]
         flows = every.turn_flows(weight)
-        for k, cost in enumerate(
-            (mdp.time_s[period_in(context)], mdp.network.graph.length_m, toll)
-        ):
+        for k, cost in enumerate((mixture.link_s, mdp.network.graph.length_m, toll)):
             if cost.any():
                 nudge = FLOW_NUDGE / cost[cost > 0].mean()
                 nudged = Solution(every.batch, utility - nudge * cost[mdp.turns.target])
                 found[k] += mdp.features.total(flows - nudged.turn_flows(weight), context) / nudge
-        if untouched is not None:
+        able = np.flatnonzero(avoids[rows])
+        for untouched, chance in mixture.avoiding(turns, able):
             avoiding = totals(able, of_affected[able] * chance, len(rows))
             excess = every.turn_flows(avoiding) - untouched.turn_flows(avoiding[able])
             found[3] += mdp.features.total(excess, context)

@@ -13,16 +13,18 @@ from viatrace.io.results import Finding, caveat
 from viatrace.road.choice.exact.factors import factorise
 from viatrace.road.choice.exact.solution import Solution
 from viatrace.road.choice.features.table import Feature
-from viatrace.road.choice.mdp import Mdp, carry
-from viatrace.road.choice.models.mixture import SolvedMixture, link_flows
+from viatrace.road.choice.mdp import Mdp, carry, cut_trips
+from viatrace.road.choice.models.mixture import SolvedMixture, can_avoid, link_flows
 from viatrace.road.choice.models.protocol import Assignment, ChoiceModel, Loading, Reward
 from viatrace.road.routing.routes import Routes, Trips
-from viatrace.road.routing.shortest import can_arrive
 
 LOCAL = "local"
 LINK_EFFECT = Feature("link_effect", LOCAL, "local knowledge of a link")
 TURN_EFFECT = Feature("turn_effect", LOCAL, "local knowledge of a turn")
 
+# Each partition factorises the whole network again. With a trip for every so many links, that is
+# about a third of its work.
+LINKS_PER_TRIP = 16
 # Costs per link to try, in turn, where the learned utilities let drivers circle for ever.
 ADDED_COSTS = np.append(0.0, 0.02 * 1.5 ** np.arange(40))
 
@@ -44,6 +46,9 @@ class Logit(ChoiceModel):
             utility += carry(self.link_effect[latent], mdp.known_link)[mdp.turns.target]
             utility += carry(self.turn_effect[latent], mdp.known_turn)
         return utility
+
+    def cut(self, mdp: Mdp, trips: Trips) -> list[Ints]:
+        return cut_trips(mdp, trips, mdp.turns.links // LINKS_PER_TRIP)
 
     def log_probability(self, mdp: Mdp, routes: Routes) -> Floats:
         return logsumexp(self.joint_log_probability(mdp, routes), axis=0)
@@ -95,13 +100,14 @@ class Logit(ChoiceModel):
     ) -> Loading:
         flow, avoiding_flow = np.zeros((2, mdp.turns.links))
         length_m, time_s, avoids, log_probability = np.zeros((4, len(trips)))
-        can_avoid, found, places = _can_avoid(mdp, trips, selected), [], []
+        entering, found, places = selected[mdp.turns.target], [], []
+        has_other_way = can_avoid(mdp, trips, entering, selected)
         for rows, mixture in self.solved(mdp, trips):
             flow += mixture.flows(weight[rows])
             length_m[rows] = mixture.expected(mdp.network.graph.length_m)
             time_s[rows] = mixture.expected(mixture.link_s)
-            able = np.flatnonzero(can_avoid[rows])
-            for others, chance in mixture.avoiding(selected[mdp.turns.target], able):
+            able = np.flatnonzero(has_other_way[rows])
+            for others, chance in mixture.avoiding(entering, able):
                 avoids[rows[able]] += chance
                 avoiding_flow += link_flows(others, chance * weight[rows[able]])
             routes, log_probability[rows] = mixture.likeliest(routed[rows])
@@ -184,10 +190,3 @@ class Logit(ChoiceModel):
         for context, rows, batch in mdp.batches(trips):
             utilities = [self.utility(mdp, context, latent) for latent in range(len(self.share))]
             yield rows, SolvedMixture(mdp, context, batch, self.share, utilities)
-
-
-def _can_avoid(mdp: Mdp, trips: Trips, selected: Flags) -> Flags:
-    if not selected.any():
-        return np.zeros(len(trips), np.bool_)
-    rest = mdp.turns.without(selected[mdp.turns.target])
-    return can_arrive(rest, trips) & ~selected[trips.origin]

@@ -9,7 +9,8 @@ from viatrace.arrays import Flags, Floats, Ints
 from viatrace.road.choice.exact.solution import Batch, Solution, plan_batch
 from viatrace.road.choice.features.table import period_in
 from viatrace.road.choice.mdp import Mdp
-from viatrace.road.routing.routes import Routes
+from viatrace.road.routing.routes import Routes, Trips
+from viatrace.road.routing.shortest import can_arrive
 
 # The step of a numerical derivative of a value, in utility per typical link. It leaves 7 digits.
 NUDGE = 1e-7
@@ -72,6 +73,14 @@ class SolvedMixture:
         for share, utility, every in zip(self.share, self.utilities, self.solutions, strict=True):
             rest = Solution(batch, np.where(turns, -np.inf, utility))
             yield rest, share * np.exp(np.minimum(rest.value - every.value[able], 0.0))
+
+
+def can_avoid(mdp: Mdp, trips: Trips, turns: Flags, first_links: Flags) -> Flags:
+    """Whether each trip has a route without these turns, and starts on none of these links. With
+    neither, there is nothing to avoid."""
+    if not (turns.any() or first_links.any()):
+        return np.zeros(len(trips), np.bool_)
+    return can_arrive(mdp.turns.without(turns), trips) & ~first_links[trips.origin]
 
 
 def link_flows(solution: Solution, weight: Floats) -> Floats:

@@ -10,10 +10,10 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from viatrace.arrays import Flags, Floats
+from viatrace.arrays import Flags, Floats, Ints
 from viatrace.io.results import Finding
 from viatrace.road.choice.features.table import Feature
-from viatrace.road.choice.mdp import Mdp
+from viatrace.road.choice.mdp import Mdp, cut_trips
 from viatrace.road.routing.routes import Routes, Trips
 from viatrace.settings import Settings
 
@@ -118,6 +118,10 @@ class ChoiceModel(ABC):
         """Whether a trip's `vehicle_id` and `depart` can change its route."""
         return False
 
+    def cut(self, mdp: Mdp, trips: Trips) -> list[Ints]:
+        """The rows of each partition in which to give it many trips."""
+        return cut_trips(mdp, trips)
+
     def state(self) -> State:
         """What to save: by default, the fields that are arrays."""
         return State({}, {k: v for k, v in vars(self).items() if isinstance(v, np.ndarray)})
@@ -170,7 +174,7 @@ class ChoiceModel(ABC):
 
 
 def assign_routes(
-    mdp: Mdp, routes: Routes, trip: NDArray[Any], odds: Floats, weight: Floats, selected: Flags
+    mdp: Mdp, routes: Routes, trip: Ints, odds: Floats, weight: Floats, selected: Flags
 ) -> Assignment:
     """Share each trip's weight among its routes, in proportion to their odds."""
     total = np.bincount(trip, odds, len(weight))
