@@ -29,6 +29,11 @@ def ranges(first: Ints, sizes: Ints) -> Ints:
     return np.arange(start[-1]) + np.repeat(first - start[:-1], sizes)
 
 
+def runs_and_places(sizes: Ints) -> tuple[Ints, Ints]:
+    """For runs of the given sizes, each element's run and its place in that run, from 0."""
+    return run_of(starts_of(sizes)), ranges(np.zeros_like(sizes), sizes)
+
+
 def record(**fields: type) -> np.dtype[Any]:
     """A record type. Fields that are used together then share a cache line."""
     return np.dtype(list(fields.items()), align=True)

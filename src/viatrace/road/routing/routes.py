@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from viatrace.arrays import Flags, Floats, Ints, ranges, run_of, starts_of
+from viatrace.arrays import Flags, Floats, Ints, ranges, run_of, starts_of, totals
 from viatrace.road.network.turns import Turns
 
 DRIVER_COLUMNS = "vehicle_id", "depart"
@@ -46,6 +46,11 @@ class Routes:
 
     def __len__(self) -> int:
         return len(self.start) - 1
+
+    @classmethod
+    def from_lists(cls, routes: Sequence[Ints], hour: Floats) -> Self:
+        """From an array of links for each route."""
+        return cls(starts_of(np.array([len(r) for r in routes])), np.concatenate(routes), hour)
 
     @classmethod
     def join(cls, parts: Sequence["Routes"]) -> Self:
@@ -137,7 +142,7 @@ class Routes:
 
     def total(self, per_link: Floats) -> Floats:
         """The sum of a link attribute along each route."""
-        return np.bincount(run_of(self.start), per_link[self.links], len(self)).astype(np.float64)
+        return totals(run_of(self.start), per_link[self.links], len(self))
 
     def link_counts(self, links: int, weight: Floats | None = None) -> Floats:
         """How often each link is driven."""

@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import dijkstra
 from scipy.spatial import KDTree
 
-from viatrace.arrays import Flags, Floats, starts_of
+from viatrace.arrays import Flags, Floats
 from viatrace.road.network import Network
 from viatrace.road.network.build import build_network
 from viatrace.road.network.contraflow import reversible, with_contraflow
@@ -82,10 +82,7 @@ def make_hard(
                     break
                 paths[trip] = path
         behaviour.scatter(trips, name)
-    start = starts_of(np.array([len(path) for path in paths]))
-    return HardTrips(
-        network, Routes(start, np.concatenate(paths), routes.hour), behaviour, off_road
-    )
+    return HardTrips(network, Routes.from_lists(paths, routes.hour), behaviour, off_road)
 
 
 def _with_shortcuts(network: Network, own: int, rng: np.random.Generator) -> Network:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from viatrace.arrays import Flags, Floats, Ints, starts_of
+from viatrace.arrays import Flags, Floats, Ints
 from viatrace.errors import InputError
 from viatrace.jit import hot, kernel
 from viatrace.progress import track
@@ -130,7 +130,7 @@ def draw_paths(network: Network, hour: Floats, fleet: Fleet, rng: np.random.Gene
         paths.append(router.draw())
         if not len(paths[-1]):
             raise InputError("The network's links do not join into routes. Check their node ids.")
-    return Routes(starts_of(np.array([len(p) for p in paths])), np.concatenate(paths), hour)
+    return Routes.from_lists(paths, hour)
 
 
 @kernel

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from viatrace.arrays import Flags, Floats, Ints, ranges, run_of, starts_of
+from viatrace.arrays import Flags, Floats, Ints, run_of, runs_and_places, starts_of
 from viatrace.errors import InputError, option
 from viatrace.jit import kernel
 from viatrace.road.network import Network
@@ -119,10 +119,10 @@ def _move(
             f"{MAX_FIXES / 1e6:g} million. Lower {option('trips')}, or raise {option('every_s')}."
         )
     start = starts_of(count)
-    trip, elapsed_s = run_of(start), ranges(np.zeros_like(count), count) * float(fleet.every_s)
+    trip, number = runs_and_places(count)
     sent = rng.random(len(trip)) >= fleet.dropped
     sent[start[:-1]] = sent[start[1:] - 1] = True
-    trip, elapsed_s = trip[sent], elapsed_s[sent]
+    trip, elapsed_s = trip[sent], number[sent] * float(fleet.every_s)
     clock_s = enter_s[routes.start[trip]] + elapsed_s
     on = np.minimum(np.searchsorted(enter_s, clock_s, "right"), routes.start[trip + 1]) - 1
     driven_s = clock_s - enter_s[on]

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 import shapely
 
-from viatrace.arrays import Floats, Ints, run_of, starts_of
+from viatrace.arrays import Floats, Ints, run_of, runs_and_places, starts_of
 from viatrace.errors import InputError, MissingOptionError, option
 from viatrace.io.tables import Column, Schema, Source, Table, first_rows, read_batches
 from viatrace.io.tables.geometry import to_shapes
@@ -128,7 +128,7 @@ def _own_times(table: Table, sizes: Ints, clock: TimeReader) -> pl.Series | None
 
 def _even_times(table: Table, sizes: Ints, network: Network, settings: Settings) -> pl.Series:
     """Times at equal steps from each trip's start; null where a trip has no start and no step."""
-    trips, start = table.frame, starts_of(np.maximum(sizes, 1))
+    trips = table.frame
     started = "time" in trips and trips["time"].count() > 0
     if settings.interval_s is not None:
         interval_s = np.full(len(sizes), settings.interval_s)
@@ -149,10 +149,8 @@ def _even_times(table: Table, sizes: Ints, network: Network, settings: Settings)
         )
     else:
         interval_s = np.full(len(sizes), np.nan)
-    trip = run_of(start)
-    elapsed_s = (np.arange(len(trip)) - start[trip]) * np.where(
-        interval_s >= 0, interval_s, np.nan
-    )[trip]
+    trip, number = runs_and_places(np.maximum(sizes, 1))
+    elapsed_s = number * np.where(interval_s >= 0, interval_s, np.nan)[trip]
     elapsed = (pl.Series(elapsed_s, nan_to_null=True) * 1e6).round().cast(pl.Int64)
     midnight = pl.Series([datetime(1970, 1, 1)]).dt.replace_time_zone(network.timezone)
     return (trips["time"][trip] if started else midnight) + elapsed.cast(pl.Duration("us"))
@@ -206,14 +204,12 @@ def _decoded(cells: pl.Series, network: Network) -> tuple[Ints, Floats]:
         return sizes, np.empty((0, 2))
     codes = np.frombuffer(text.str.join("").item().encode(), np.uint8).astype(np.int64) - 63
     start = np.concatenate([[0], np.flatnonzero(codes < 32) + 1])
-    shift = 5 * (np.arange(len(codes)) - start[run_of(start)])
+    shift = 5 * runs_and_places(np.diff(start))[1]
     zigzag = np.add.reduceat((codes & 31) << shift, start[:-1])
     steps = np.where(zigzag & 1, ~(zigzag >> 1), zigzag >> 1).reshape(-1, 2)
     total = np.cumsum(steps, axis=0)
-    xy = (
-        total
-        - np.repeat((total - steps)[starts_of(sizes)[:-1][sizes > 0]], sizes[sizes > 0], axis=0)
-    )[:, ::-1]
+    before = (total - steps)[np.repeat(starts_of(sizes)[:-1], sizes)]  # the earlier lines' total
+    xy = (total - before)[:, ::-1]
     # Google keeps five decimals; Valhalla and OSRM's polyline6 keep six.
     centre = (network.projection.lon, network.projection.lat) if network.projection else (0, 0)
     typical = np.median(xy, axis=0)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from viatrace.arrays import Flags, ranges, starts_of
+from viatrace.arrays import Flags, ranges, runs_and_places, starts_of
 from viatrace.road.matching.calibration.noise import LEAST_SIGMA_M, Noise, pooled, residual_sums
 from viatrace.road.matching.engine import run
 from viatrace.road.matching.hmm.candidates import distance_to_road
@@ -84,10 +84,9 @@ def survey(roads: Roads, trips: Traces, all_fixes: int, hmm: Hmm) -> Survey:
 def sample_of(trips: Traces, fixes: int, stretch: int) -> Traces:
     """About `fixes` fixes, as evenly spread stretches that each become a trip."""
     sizes = np.diff(trips.start)
-    count = np.maximum(sizes // stretch, 1)
-    trip = np.repeat(np.arange(len(sizes)), count)
+    trip, number = runs_and_places(np.maximum(sizes // stretch, 1))
     size = np.minimum(sizes[trip], stretch)
-    first = trips.start[trip] + ranges(np.zeros_like(count), count) * stretch
+    first = trips.start[trip] + number * stretch
     taken = np.unique(np.linspace(0, len(trip) - 1, int(np.ceil(fixes / size.mean()))).astype(int))
     chosen = trips.fixes.take(ranges(first[taken], size[taken]))
     return Traces(starts_of(size[taken]), chosen, np.arange(len(taken)))

@@ -6,7 +6,17 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import polars as pl
 
-from viatrace.arrays import Flags, Floats, Ints, Records, ranges, record, run_of, starts_of, totals
+from viatrace.arrays import (
+    Flags,
+    Floats,
+    Ints,
+    Records,
+    record,
+    run_of,
+    runs_and_places,
+    starts_of,
+    totals,
+)
 from viatrace.errors import InputError
 from viatrace.road.matching.hmm.costs import USUAL_PRIOR, Costs, costs_for
 from viatrace.road.matching.hmm.wrong_ways import breachable, graph_with, shapes_with
@@ -183,8 +193,9 @@ def _file_segments(graph: Graph, shapes: Shapes) -> Grid:
     once = (twin < 0) | (twin > link) | (graph.reverse[twin] != link)
     vertex = np.flatnonzero((whole_m > 0) & once)
     parts = np.ceil(whole_m[vertex] / SEGMENT_M).astype(np.int64)
-    part, vertex = ranges(np.zeros_like(parts), parts), np.repeat(vertex, parts)
-    length_m = whole_m[vertex] / np.repeat(parts, parts)
+    cut, part = runs_and_places(parts)
+    vertex = vertex[cut]
+    length_m = whole_m[vertex] / parts[cut]
 
     segments = np.empty(len(vertex), SEGMENT)
     segments["link"], segments["length_m"] = link[vertex], length_m

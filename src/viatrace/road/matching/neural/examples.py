@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from viatrace.arrays import Ints, Records, starts_of
+from viatrace.arrays import Ints, Records, runs_and_places, starts_of
 from viatrace.progress import track
 from viatrace.road.matching.calibration.noise import Noise
 from viatrace.road.matching.calibration.survey import Survey
@@ -140,12 +140,11 @@ def _drive(network: Network, fleet: Fleet, rng: np.random.Generator) -> Driven:
 
 
 def _crop(gps: pl.DataFrame, rng: np.random.Generator) -> pl.DataFrame:
-    trip = gps["trip_id"].rle_id().to_numpy()
-    sizes = np.bincount(trip)
+    sizes = np.bincount(gps["trip_id"].rle_id().to_numpy())
     cropped = rng.random(len(sizes)) < CROPPED_SHARE
     first, spared = rng.integers(0, sizes // 6 + 1, (2, len(sizes))) * cropped
     end = np.minimum(sizes - spared, first + MOST_FIXES)
-    place = np.arange(len(gps)) - starts_of(sizes)[trip]
+    trip, place = runs_and_places(sizes)
     return gps.filter((place >= first[trip]) & (place < end[trip]))
 
 

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from viatrace.arrays import Flags, Floats, Ints, starts_of, totals
-from viatrace.jit import kernel
+from viatrace.arrays import Flags, Floats, starts_of, totals
 from viatrace.road.matching.hmm.roads import Roads
 from viatrace.road.matching.neural.evidence import NEIGHBOURS, LinkGraph
 from viatrace.road.matching.neural.traces import Places
@@ -33,24 +32,11 @@ def describe_links(roads: Roads) -> LinkGraph:
     # A way against a one-way street is nobody else's neighbour.
     kept = (other < roads.lawful_links) | (link == other)
     link, other = link[kept], other[kept]
-    made = LinkGraph(features, np.zeros_like(features), np.empty((count, NEIGHBOURS), np.int64))
-    _pick_neighbours(link, other, starts_of(np.bincount(link)), made)
-    return made
-
-
-@kernel
-def _pick_neighbours(link: Ints, other: Ints, start: Ints, made: LinkGraph) -> None:
-    """Take them evenly from each link's own, and average their features."""
-    by_link, filled = np.empty_like(other), start.copy()
-    for pair in range(len(link)):
-        by_link[filled[link[pair]]] = other[pair]
-        filled[link[pair]] += 1
-    for own in range(len(start) - 1):
-        for k in range(NEIGHBOURS):
-            near = by_link[start[own] + k * (start[own + 1] - start[own]) // NEIGHBOURS]
-            made.neighbours[own, k] = near
-            for feature in range(made.features.shape[1]):
-                made.around[own, feature] += made.features[near, feature] / NEIGHBOURS
+    # Neighbours are taken evenly from each link's own.
+    sizes = np.bincount(link)
+    taken = starts_of(sizes)[:-1, None] + np.arange(NEIGHBOURS) * sizes[:, None] // NEIGHBOURS
+    neighbours = other[np.argsort(link, kind="stable")][taken]
+    return LinkGraph(features, features[neighbours].mean(1), neighbours)
 
 
 def ends_at_junction(roads: Roads) -> Flags:

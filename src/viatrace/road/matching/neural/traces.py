@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from viatrace.arrays import Flags, Floats, Ints, Records, ranges, run_of, starts_of
+from viatrace.arrays import Flags, Floats, Ints, Records, run_of, runs_and_places
 from viatrace.road.matching.baselines.classic import EVERY_FIX, spikes
 from viatrace.road.matching.hmm.anchors import find_anchors
 from viatrace.road.matching.hmm.costs import Costs
@@ -91,7 +91,7 @@ def independence(correlation: Floats) -> Floats:
 def _stretches(trip_start: Ints) -> Ints:
     sizes = np.diff(trip_start)
     parts = -(-sizes // STRETCH_FIXES)
-    trip, part = run_of(starts_of(parts)), ranges(np.zeros_like(parts), parts)
+    trip, part = runs_and_places(parts)
     return np.append(trip_start[trip] + part * sizes[trip] // parts[trip], trip_start[-1])
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from viatrace.arrays import Floats, Ints, Records, run_of
+from viatrace.arrays import Floats, Ints, Records, run_of, totals
 from viatrace.road.matching.hmm.roads import Roads
 from viatrace.road.matching.output.confidence import DOUBTS, assess
 from viatrace.road.matching.output.drawing import draw_pieces, locate
@@ -72,7 +72,7 @@ def route_tables(
     )
 
     def total(values: Floats) -> Floats:
-        return np.bincount(piece_of_leg, values, len(trip)).astype(np.float64)
+        return totals(piece_of_leg, values, len(trip))
 
     labels = cleaned.labels[trip]
     taken_s = (traversals["leave"] - traversals["enter"]).dt.total_milliseconds() / 1000

@@ -2,7 +2,15 @@
 
 import numpy as np
 
-from viatrace.arrays import Flags, Floats, Ints, Record, Records, ranges, record, run_of, starts_of
+from viatrace.arrays import (
+    Flags,
+    Floats,
+    Ints,
+    Record,
+    Records,
+    record,
+    runs_and_places,
+)
 from viatrace.jit import hot
 from viatrace.road.matching.hmm.roads import Roads
 from viatrace.road.matching.neural.links import ends_at_junction
@@ -32,7 +40,7 @@ def count_cells(sizes: Floats, begins: Flags) -> Ints:
 
 
 def cut_cells(roads: Roads, legs: Records, counts: Ints) -> Records:
-    leg, place = run_of(starts_of(counts)), ranges(np.zeros_like(counts), counts)
+    leg, place = runs_and_places(counts)
     length_m = (legs["to_m"] - legs["from_m"])[leg]
     size_m = length_m / counts[leg]
     end_m = legs["from_m"][leg] + (place + 1) * size_m
