@@ -37,6 +37,10 @@ class Graph(NamedTuple):
     turn_back: Flags  # (turns,) a U-turn onto the reverse link
     turn_banned: Flags  # (turns,) kept, so that a breach can be matched and flagged
 
+    @property
+    def nodes(self) -> int:
+        return int(max(self.tail.max(), self.head.max())) + 1
+
     def lawful_turns(self, closed: Flags | None = None) -> Turns:
         return self.turns.without(self.shut_turns(closed))
 
@@ -46,9 +50,11 @@ class Graph(NamedTuple):
             return self.turn_banned
         return self.turn_banned | self.turns.touching(closed)
 
-    def ways_on(self) -> Floats:
-        """(links,) how many turns leave each link, other than turning back."""
-        return totals(self.turns.source, 1.0 - self.turn_back, self.turns.links)
+    def ways_on(self, among: int | None = None) -> Floats:
+        """(links,) the turns from each link, other than back, onto the first `among` or any."""
+        _, source, target = self.turns
+        onward = ~self.turn_back if among is None else ~self.turn_back & (target < among)
+        return totals(source, onward * 1.0, self.turns.links)
 
 
 class Shapes(NamedTuple):
@@ -67,6 +73,15 @@ class Shapes(NamedTuple):
         """(2, links) where each line begins and ends, as east + i north."""
         vertex = np.stack([self.start[:-1], self.start[1:] - 1])
         return self.x[vertex] + 1j * self.y[vertex]
+
+    def points_at(self, links: Ints, along_m: Floats) -> tuple[Floats, Floats]:
+        """The x and y of places given by link and distance along it."""
+        # Lay all links end to end, a metre apart, so that one interpolation serves them all.
+        drawn_m = self.drawn_m()
+        origin_m = np.cumsum(drawn_m + 1) - drawn_m - 1
+        vertex_m = self.along_m + np.repeat(origin_m, np.diff(self.start))
+        place_m = origin_m[links] + np.clip(along_m, 0, drawn_m[links])
+        return np.interp(place_m, vertex_m, self.x), np.interp(place_m, vertex_m, self.y)
 
 
 @dataclass(frozen=True)
@@ -139,11 +154,11 @@ class Network:
         """That it differs from its map, if it does."""
         links = self.links["against_link_id"].count() if "against_link_id" in self.links else 0
         turns = len(self.lifted)
-        counted = {
+        kinds = {
             "{links:,} one-way link%s two-way": links,
             "{turns:,} banned turn%s allowed": turns,
         }
-        changes = [words % (" is" if n == 1 else "s are") for words, n in counted.items() if n]
+        changes = [words % (" is" if n == 1 else "s are") for words, n in kinds.items() if n]
         text = (
             f"The map is mended where the traces contradict it: {', and '.join(changes)}. "
             "The match's map_faults table lists where."
@@ -172,6 +187,12 @@ class Network:
     def connectors(self) -> Flags:
         """The links that begin or end at a centroid."""
         return ends_at_centroid(self.links, "from") | ends_at_centroid(self.links, "to")
+
+    @property
+    def tunnels(self) -> Flags:
+        if "tunnel" not in self.links:
+            return np.zeros(len(self), np.bool_)
+        return self.links["tunnel"].cast(bool, strict=False).fill_null(False).to_numpy()
 
     def has_zones(self, zones: pl.Series) -> Flags:
         """Which of these are the network's own zones, or its nodes if it names no zones."""

@@ -1,16 +1,17 @@
 """From a table of directed links to a `Network`."""
 
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import polars as pl
 import shapely
 
-from viatrace.arrays import Floats, Ints, starts_of
+from viatrace.arrays import Floats
 from viatrace.errors import InputError
 from viatrace.road.network.arrays import Graph, Network, Projection, Shapes
 from viatrace.road.network.centroids import ends_at_centroid
+from viatrace.road.network.lines import Lines
 from viatrace.road.network.profiles import CAR, Profile
 from viatrace.road.network.profiles.profile import is_set
 from viatrace.road.network.turns import make_turns, meeting_pairs
@@ -20,6 +21,7 @@ from viatrace.road.network.vehicle_supply import with_free_flow
 BEARING_M = 12.0
 # This far east or west of its centre, the plane stretches lengths by 0.44%.
 MAX_HALF_WIDTH_KM = 600
+KM_PER_DEGREE = 111.3
 STRUCTURES = ("bridge", "tunnel")
 
 
@@ -29,6 +31,12 @@ class LinkSet(NamedTuple):
     links: pl.DataFrame
     bans: pl.DataFrame | None
     summary: dict[str, Any]
+
+    @classmethod
+    def as_given(cls, links: pl.DataFrame, bans: pl.DataFrame | None, **summary: Any) -> Self:
+        """Of a source in which every row is a link, and none was repaired."""
+        rows = len(links)
+        return cls(links, bans, {"rows": rows, "tally": {"used": rows}, "repairs": {}, **summary})
 
 
 def build_network(
@@ -57,13 +65,19 @@ def build_network(
     return network
 
 
+def rebuilt(network: Network, links: pl.DataFrame, bans: pl.DataFrame) -> Network:
+    """A network of the same source and mode, with other links and bans."""
+    return build_network(
+        links, bans, files=network.files, summary=network.summary, profile=network.profile
+    )
+
+
 def _project(geometry: pl.Series) -> tuple[Shapes, Projection]:
-    lines = shapely.from_wkb(geometry.to_numpy())
-    lon, lat = shapely.get_coordinates(lines).T
-    start = starts_of(shapely.get_num_coordinates(lines))
+    start, degrees = Lines.of(shapely.from_wkb(geometry.to_numpy()))
+    lon, lat = degrees.T
     east = (lon - lon[0] + 180) % 360 - 180  # so that the centre holds across the date line
     middle = (east.min() + east.max()) / 2
-    half_width_km = (np.abs(east - middle) * np.cos(np.radians(lat))).max() * 111.3
+    half_width_km = (np.abs(east - middle) * np.cos(np.radians(lat))).max() * KM_PER_DEGREE
     if half_width_km > MAX_HALF_WIDTH_KM:
         raise InputError(
             f"The network is {2 * half_width_km:,.0f} km from west to east (longitude "
@@ -71,7 +85,7 @@ def _project(geometry: pl.Series) -> tuple[Shapes, Projection]:
             f"{2 * MAX_HALF_WIDTH_KM:,} km. Cut it to the study area, or remove stray links."
         )
     centre = (lon[0] + middle + 180) % 360 - 180, (lat.min() + lat.max()) / 2
-    projection = Projection(*(round(float(degrees), 2) for degrees in centre))
+    projection = Projection(*(round(float(angle), 2) for angle in centre))
     x, y = projection.to_metres(lon, lat)
     step_m = np.hypot(np.diff(x, prepend=0), np.diff(y, prepend=0))
     step_m[start[:-1]] = 0
@@ -138,16 +152,6 @@ def _connect(links: pl.DataFrame, shapes: Shapes | None, *, timed: bool) -> Grap
     )
 
 
-def points_on(shapes: Shapes, links: Ints, along_m: Floats) -> tuple[Floats, Floats]:
-    """The x and y of places given by link and distance along it."""
-    # Lay all links end to end, a metre apart, so that one interpolation serves them all.
-    drawn_m = shapes.drawn_m()
-    origin_m = np.cumsum(drawn_m + 1) - drawn_m - 1
-    vertex_m = shapes.along_m + np.repeat(origin_m, np.diff(shapes.start))
-    place_m = origin_m[links] + np.clip(along_m, 0, drawn_m[links])
-    return np.interp(place_m, vertex_m, shapes.x), np.interp(place_m, vertex_m, shapes.y)
-
-
 def _point_at(shapes: Shapes, along_m: Floats) -> Any:
-    x, y = points_on(shapes, np.arange(len(along_m)), along_m)
+    x, y = shapes.points_at(np.arange(len(along_m)), along_m)
     return x + 1j * y

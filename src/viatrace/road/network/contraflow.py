@@ -5,7 +5,7 @@ import polars as pl
 
 from viatrace.arrays import Ints
 from viatrace.road.network.arrays import Network
-from viatrace.road.network.build import build_network
+from viatrace.road.network.build import rebuilt
 from viatrace.road.network.centroids import with_ends_turned
 from viatrace.road.network.gradients import CLIMB, with_grades_facing
 from viatrace.road.network.lines import reversed_wkb
@@ -20,10 +20,7 @@ def with_contraflow(network: Network, one_way: Ints) -> Network:
     """The network with a link `ID:r` against each of these, after its own links."""
     if not len(one_way):
         return network
-    links = links_with_contraflow(network, one_way)
-    return build_network(
-        links, network.bans(), files=network.files, summary=network.summary, profile=network.profile
-    )
+    return rebuilt(network, links_with_contraflow(network, one_way), network.bans())
 
 
 def links_with_contraflow(network: Network, one_way: Ints) -> pl.DataFrame:
@@ -65,13 +62,8 @@ def with_mends(network: Network, one_ways: pl.Series, turns: pl.DataFrame) -> Ne
     listed = key.is_in(turns.select(key).to_series().implode())
     if not len(rows) and not bans.select((listed & ~before).any()).item():
         return network
-    return build_network(
-        links_with_contraflow(network, rows),
-        bans.with_columns(mended=listed | before),
-        files=network.files,
-        summary=network.summary,
-        profile=network.profile,
-    )
+    links = links_with_contraflow(network, rows)
+    return rebuilt(network, links, bans.with_columns(mended=listed | before))
 
 
 def lawful_links(links: pl.DataFrame) -> pl.DataFrame:

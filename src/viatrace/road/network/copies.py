@@ -8,7 +8,7 @@ import polars as pl
 from viatrace.arrays import Ints
 from viatrace.io.tables.sources import OSM, suffix
 from viatrace.road.network.arrays import Network
-from viatrace.road.network.build import build_network
+from viatrace.road.network.build import rebuilt
 from viatrace.road.network.contraflow import AGAINST, UNMENDED, mended_like
 from viatrace.road.network.likeness import same_links, shares_links
 from viatrace.road.network.profiles.profile import is_set
@@ -22,13 +22,7 @@ def completed(copy: Network, own: Network) -> Network:
     known, bans = same_links(own, copy), own.bans()
     if shares_links(len(own), known):
         silent = copy.bans().is_empty() and not any(suffix(Path(f)) in OSM for f in copy.files)
-        copy = build_network(
-            _restored(copy, own, known),
-            bans if silent else copy.bans(),
-            files=copy.files,
-            summary=copy.summary,
-            profile=copy.profile,
-        )
+        copy = rebuilt(copy, _restored(copy, own, known), bans if silent else copy.bans())
         known = same_links(own, copy)
     if not own.mends:
         return copy

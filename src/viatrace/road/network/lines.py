@@ -7,6 +7,7 @@ import polars as pl
 import shapely
 
 from viatrace.arrays import Flags, Floats, Ints, ranges, run_of, starts_of
+from viatrace.io.tables.geometry import wkb_of
 
 _EQUATOR_RADIUS_M, _ECCENTRICITY_SQUARED = 6_378_137.0, 0.00669437999014  # WGS 84
 
@@ -72,7 +73,7 @@ class Lines(NamedTuple):
 
     def wkb(self) -> pl.Series:
         """As a `geometry` column."""
-        return pl.Series("geometry", shapely.to_wkb(self.shapes()).tolist(), dtype=pl.Binary)
+        return wkb_of(self.shapes()).alias("geometry")
 
 
 def flat_metres(xy: Floats, origin: Floats) -> Floats:
@@ -96,5 +97,4 @@ def _metres_per_degree(lat: Floats) -> tuple[Floats, Floats]:
 
 def reversed_wkb(lines: pl.Series) -> pl.Series:
     """WKB lines drawn from their other end."""
-    shapes = shapely.reverse(shapely.from_wkb(lines.to_numpy()))
-    return pl.Series(shapely.to_wkb(shapes).tolist(), dtype=pl.Binary)
+    return wkb_of(shapely.reverse(shapely.from_wkb(lines.to_numpy())))

@@ -37,9 +37,9 @@ def _streets(network: Network, links: Ints) -> list[Ints]:
     """The links of each street, the longest first."""
     if network.shapes is None:
         return [links]
-    vertex = np.append(network.shapes.start[links], network.shapes.start[links + 1] - 1)
-    ends = np.column_stack([network.shapes.x[vertex], network.shapes.y[vertex]])
-    near = KDTree(ends).query_pairs(GAP_M, output_type="ndarray") % len(links)
+    ends = network.shapes.ends()[:, links].ravel()
+    tree = KDTree(np.column_stack([ends.real, ends.imag]))
+    near = tree.query_pairs(GAP_M, output_type="ndarray") % len(links)
     street = components(len(links), *near.T)
     found = [links[street == number] for number in np.unique(street)]
     return sorted(found, key=lambda rows: -_road_m(network, rows))

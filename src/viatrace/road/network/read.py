@@ -144,8 +144,10 @@ def _read_links(
 
 def _saved_result(source: Source | Result) -> Result | None:
     """The result that a source is, or whose folder or links table it names."""
-    if isinstance(source, Result) or not is_path(source):
-        return source if isinstance(source, Result) else None
+    if isinstance(source, Result):
+        return source
+    if not is_path(source):
+        return None
     asked = Path(str(source)).expanduser()
     folder = asked.parent if asked.stem == "links" and asked.is_file() else asked
     if not (folder / SUMMARY).is_file():
@@ -183,15 +185,13 @@ def _is_saved(links: pl.DataFrame) -> bool:
 
 
 def _as_saved(links: pl.DataFrame, bans: pl.DataFrame | None) -> LinkSet:
-    links = lawful_links(links)
-    summary = {"rows": links.height, "tally": {"used": links.height}, "repairs": {}}
-    return LinkSet(links.drop(RESULT_COLUMNS, strict=False), bans, summary)
+    return LinkSet.as_given(lawful_links(links).drop(RESULT_COLUMNS, strict=False), bans)
 
 
 def _describe(network: Network) -> None:
     """Add to the summary the network's size, its islands, and what the user should know."""
     graph, summary = network.graph, network.summary
-    island = components(max(graph.tail.max(), graph.head.max()) + 1, graph.tail, graph.head)
+    island = components(graph.nodes, graph.tail, graph.head)
     sizes = np.bincount(island[graph.tail])
     facts: dict[str, Any] = {
         "links": len(network),

@@ -25,16 +25,14 @@ def with_carriageways(network: Network) -> Network:
     """Give the facility and speed of a carriageway to the streets that a footway runs beside."""
     links, shapes, graph = network.links, network.shapes, network.graph
     assert shapes is not None
-    level = ~pl.any_horizontal(False, pl.col("^tunnel$").cast(pl.Boolean).fill_null(False))
     streets, footways = (
-        links.select(pl.col("road_class").is_in(classes).fill_null(False) & level).to_series()
+        links["road_class"].is_in(classes).fill_null(False).to_numpy() & ~network.tunnels
         for classes in ([name for name in ROADS if name not in _SHARED], _FOOTWAYS)
     )
     link, place = run_of(shapes.start), shapes.x + 1j * shapes.y
     step, within = np.diff(place), link[1:] == link[:-1]
     street, path = (
-        np.flatnonzero(within & kind.to_numpy()[link[1:]] & (step != 0))
-        for kind in (streets, footways)
+        np.flatnonzero(within & kind[link[1:]] & (step != 0)) for kind in (streets, footways)
     )
     ends = np.stack([place[path], place[path + 1]], axis=1)
     tree = shapely.STRtree(shapely.linestrings(ends.real, ends.imag))

@@ -10,8 +10,9 @@ from scipy.sparse.csgraph import dijkstra
 from scipy.spatial import KDTree
 
 from viatrace.arrays import Flags, Floats
+from viatrace.io.tables.geometry import wkb_of
 from viatrace.road.network import Network
-from viatrace.road.network.build import build_network
+from viatrace.road.network.build import rebuilt
 from viatrace.road.network.contraflow import reversible, with_contraflow
 from viatrace.road.network.places import link_lines
 from viatrace.road.routing.routes import Routes
@@ -32,12 +33,6 @@ class HardTrips(NamedTuple):
     routes: Routes
     behaviour: pl.Series  # (trips,) null for an ordinary one
     off_road: Flags  # (links,)
-
-
-def in_tunnel(network: Network) -> Flags:
-    if "tunnel" not in network.links:
-        return np.zeros(len(network), np.bool_)
-    return network.links["tunnel"].cast(bool, strict=False).fill_null(False).to_numpy()
 
 
 def make_hard(
@@ -65,7 +60,7 @@ def make_hard(
         "banned_turn": graph.turn_banned,
     }
     closed = np.any(list(shows.values()), axis=0)
-    shows["tunnel"] = in_tunnel(network)[onto] & ~closed
+    shows["tunnel"] = network.tunnels[onto] & ~closed
     possible = [name for name in fleet.behaviours if name not in shows or shows[name].any()]
     hard = np.flatnonzero(rng.random(len(routes)) < fleet.hard) if possible else link[:0]
     paths = np.split(routes.links, routes.start[1:-1])
@@ -89,7 +84,7 @@ def _with_shortcuts(network: Network, own: int, rng: np.random.Generator) -> Net
     """Add straight ways over open ground, such as car parks, between junctions of its own links."""
     graph, links = network.graph, network.links
     assert network.shapes is not None and network.projection is not None
-    place = np.zeros(max(graph.tail.max(), graph.head.max()) + 1, complex)
+    place = np.zeros(graph.nodes, complex)
     place[graph.tail], place[graph.head] = network.shapes.ends()
     leaving = np.zeros(len(place), np.int64)  # a link that leaves each node, to name it by
     leaving[graph.tail[:own]] = np.arange(own)
@@ -123,8 +118,7 @@ def _with_shortcuts(network: Network, own: int, rng: np.random.Generator) -> Net
             "from_node": links["from_node"].gather(leaving[ends[0]]),
             "to_node": links["from_node"].gather(leaving[ends[1]]),
             "speed_kmh": min(SHORTCUT_KMH, network.profile.unknown_kmh),
-            "geometry": shapely.to_wkb(shapely.linestrings(degrees.swapaxes(0, 1))).tolist(),
+            "geometry": wkb_of(shapely.linestrings(degrees.swapaxes(0, 1))),
         }
     )
-    links = pl.concat([links, added], how="diagonal_relaxed")
-    return build_network(links, network.bans(), profile=network.profile)
+    return rebuilt(network, pl.concat([links, added], how="diagonal_relaxed"), network.bans())

@@ -9,9 +9,8 @@ from viatrace.arrays import Flags, Floats, Ints, run_of, runs_and_places, starts
 from viatrace.errors import InputError, option
 from viatrace.jit import kernel
 from viatrace.road.network import Network
-from viatrace.road.network.build import points_on
 from viatrace.road.routing.routes import Routes
-from viatrace.road.traces.behaviours import HardTrips, in_tunnel, make_hard
+from viatrace.road.traces.behaviours import HardTrips, make_hard
 from viatrace.road.traces.calendar import Calendar
 from viatrace.road.traces.demand import draw_departures, draw_paths
 from viatrace.road.traces.fleet import Fleet
@@ -64,7 +63,7 @@ def drive(
     network, routes = hard.network, hard.routes
     assert network.shapes is not None and network.projection is not None
     trip, elapsed_s, link, share, _ = places = _move(hard, speed_kmh, calendar, fleet, rng)
-    true_x, true_y = points_on(network.shapes, link, share * network.shapes.drawn_m()[link])
+    true_x, true_y = network.shapes.points_at(link, share * network.shapes.drawn_m()[link])
     vehicle = np.arange(len(routes)) // fleet.trips_each
     error_x, error_y = _errors(places, vehicle, fleet, rng)
     lon, lat = network.projection.to_degrees(true_x + error_x, true_y + error_y)
@@ -137,7 +136,7 @@ def _move(
     places = _Places(trip, elapsed_s, links[on], share, resting)
     if fleet.hard and "tunnel" in fleet.behaviours:  # a trip's ends are kept, to have a trip
         inside = np.diff(trip, prepend=-1) + np.diff(trip, append=len(routes)) == 0
-        places = _Places(*(of[~(in_tunnel(network)[places.link] & inside)] for of in places))
+        places = _Places(*(of[~(network.tunnels[places.link] & inside)] for of in places))
     return places
 
 

@@ -9,7 +9,6 @@ from scipy.special import entr
 from viatrace.arrays import Floats, ranges
 from viatrace.road.choice.features.table import BUILT_ENVIRONMENT, Feature
 from viatrace.road.network import Network
-from viatrace.road.network.build import points_on
 
 LAND_USES = ("residential", "commercial", "work", "public", "leisure", "transport")
 OTHER = "other"
@@ -52,7 +51,7 @@ def _mean_counts(network: Network, pois: pl.DataFrame) -> Floats:
     samples = (drawn_m // BUFFER_M).astype(np.int64) + 1
     link = np.repeat(np.arange(len(network)), samples)
     along_m = (ranges(0 * samples, samples) + 0.5) / samples[link] * drawn_m[link]
-    places = np.column_stack(points_on(network.shapes, link, along_m))
+    places = np.column_stack(network.shapes.points_at(link, along_m))
     mean = csr_array((1 / samples[link], (link, np.arange(len(link)))))
 
     points = np.column_stack(network.projection.to_metres(*pois["lon", "lat"].to_numpy().T))

@@ -10,6 +10,7 @@ from scipy.spatial import KDTree
 from viatrace.arrays import Floats
 from viatrace.io.results import Finding, note
 from viatrace.io.results.privacy import vehicle_of
+from viatrace.io.tables.geometry import wkb_of
 from viatrace.road.matching.calibration.mending import LEAST_TRIPS, MatchedTrips, breaches
 from viatrace.road.network import Network
 from viatrace.road.network.contraflow import UNMENDED
@@ -118,7 +119,7 @@ def _missing_roads(links: pl.DataFrame, network: Network, routes: pl.LazyFrame) 
         link_id=frame["link_id"].gather(before[gap]),
         lon=middle[gap, 0],
         lat=middle[gap, 1],
-        geometry=_wkb(shapely.linestrings(ends[gap])),
+        geometry=wkb_of(shapely.linestrings(ends[gap])),
     )
     names = links.select(pl.col("^(link_id|name)$"))
     return places.join(names, on="link_id", how="left", maintain_order="left")
@@ -154,7 +155,7 @@ def _off_network(
         mended=False,
         lon=middle[:, 0],
         lat=middle[:, 1],
-        geometry=_wkb(shapely.points(middle)),
+        geometry=wkb_of(shapely.points(middle)),
     )
 
 
@@ -172,7 +173,3 @@ def _places(network: Network, lon_lat: Floats, visits: pl.DataFrame) -> pl.DataF
         trips=pl.col("trip_id").n_unique(), vehicles=pl.col("vehicle").n_unique()
     )
     return places.filter(pl.col("trips") >= LEAST_TRIPS).sort("place")
-
-
-def _wkb(shapes: Any) -> pl.Series:
-    return pl.Series(shapely.to_wkb(shapes).tolist(), dtype=pl.Binary)

@@ -15,7 +15,6 @@ from viatrace.arrays import (
     run_of,
     runs_and_places,
     starts_of,
-    totals,
 )
 from viatrace.errors import InputError
 from viatrace.road.matching.hmm.costs import USUAL_PRIOR, Costs, costs_for
@@ -118,16 +117,14 @@ def lay_out(network: Network, costs: Costs, wrong_ways: bool = False) -> Roads:
         graph = graph_with(graph, shapes, against)
     row, last = np.append(np.arange(own), against), shapes.start[1:] - 1
     links = np.zeros(len(row), LINK)
-    links["length_m"] = shapes.along_m[last]
+    links["length_m"] = shapes.drawn_m()
     links["speed_ms"] = network.links["speed_kmh"].to_numpy()[row] / 3.6
     links["wrong_way"][own:] = True
     links["end_x"], links["end_y"] = shapes.x[last], shapes.y[last]
     links["first_turn"], links["end_turn"] = graph.turns.start[:-1], graph.turns.start[1:]
     links["reverse"] = graph.reverse
     lon, lat = network.projection.to_degrees(shapes.x, shapes.y)
-    if "tunnel" in network.links:
-        tunnel = network.links["tunnel"].cast(bool, strict=False).fill_null(False)
-        links["covered"] = tunnel.to_numpy()[row]
+    links["covered"] = network.tunnels[row]
     stroke_m, follows = find_strokes(graph, own)
     unpriced = Roads(
         links,
@@ -170,7 +167,7 @@ def with_costs(roads: Roads, costs: Costs) -> Roads:
 
 def _cost_turns(graph: Graph, own: int, costs: Costs) -> Records:
     _, source, target = graph.turns
-    ways_on = totals(source, (target < own) * (1.0 - graph.turn_back), graph.turns.links)[source]
+    ways_on = graph.ways_on(own)[source]
     angle = np.abs(graph.turn_angle) / (np.pi / 2)
     at_junction = costs.junction + costs.right_angle * angle**costs.angle_power
     turns = np.empty(len(target), TURN)

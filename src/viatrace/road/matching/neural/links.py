@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from viatrace.arrays import Flags, Floats, starts_of, totals
+from viatrace.arrays import Flags, Floats, starts_of
 from viatrace.road.matching.hmm.roads import Roads
 from viatrace.road.matching.neural.evidence import NEIGHBOURS, LinkGraph
 from viatrace.road.matching.neural.traces import Places
@@ -41,9 +41,7 @@ def describe_links(roads: Roads) -> LinkGraph:
 
 def ends_at_junction(roads: Roads) -> Flags:
     """(links,) whether there are several lawful ways on."""
-    turns = roads.graph.turns
-    lawful = (turns.target < roads.lawful_links) & ~roads.graph.turn_back
-    return totals(turns.source, lawful * 1.0, turns.links) > 1
+    return roads.graph.ways_on(roads.lawful_links) > 1
 
 
 def on_map(roads: Roads, place: Places) -> tuple[Floats, Floats]:

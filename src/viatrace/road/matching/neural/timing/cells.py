@@ -14,7 +14,6 @@ from viatrace.arrays import (
 from viatrace.jit import hot
 from viatrace.road.matching.hmm.roads import Roads
 from viatrace.road.matching.neural.links import ends_at_junction
-from viatrace.road.network.build import points_on
 
 CELL = record(
     leg=np.int32,
@@ -46,7 +45,7 @@ def cut_cells(roads: Roads, legs: Records, counts: Ints) -> Records:
     end_m = legs["from_m"][leg] + (place + 1) * size_m
     cells = np.empty(len(leg), CELL)
     cells["leg"], cells["end_m"], cells["half_m"] = leg, end_m, size_m / 2
-    x, y = points_on(roads.shapes, legs["link"][leg], np.stack([end_m - size_m / 2, end_m]))
+    x, y = roads.shapes.points_at(legs["link"][leg], np.stack([end_m - size_m / 2, end_m]))
     cells["x"], cells["y"], half_m = x[0], y[0], size_m.clip(1e-6) / 2
     cells["ux"], cells["uy"] = (x[1] - x[0]) / half_m, (y[1] - y[0]) / half_m
 
