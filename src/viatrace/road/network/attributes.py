@@ -10,9 +10,10 @@ from viatrace.errors import option
 from viatrace.io.results import Finding, Private, note
 from viatrace.io.tables import Table
 from viatrace.io.tables.columns import plain
-from viatrace.io.tables.values import LARGEST_EXACT_FLOAT, ValueFault, is_given, to_numbers, to_text
+from viatrace.io.tables.values import LARGEST_EXACT_FLOAT, to_numbers, to_text
 from viatrace.road.network.build import STRUCTURES
-from viatrace.road.network.table_tags import listed
+from viatrace.road.network.link_columns import faults_in, numbers_if_all
+from viatrace.road.network.table_tags import listed_value
 from viatrace.road.network.units import (
     KMH_PER_MPH,
     METRES_PER,
@@ -37,7 +38,7 @@ def attributes(table: Table, direction: str | None) -> pl.DataFrame:
     columns = [table.frame["row"]]
     for cells in table.frame.drop(_NOT_ATTRIBUTES, strict=False):
         if cells.name in ("road_class", "name"):
-            columns.append(cells.to_frame().select(listed(pl.first())).to_series())
+            columns.append(cells.to_frame().select(listed_value(pl.first())).to_series())
         elif cells.name in _OURS:
             columns.append(cells)
         elif cells.name in ("speed_kmh", "lanes"):
@@ -55,10 +56,8 @@ def _speeds_or_lanes(cells: pl.Series, table: Table) -> pl.Series:
     """The plain figures. Text, such as "30 mph", is left to the profile."""
     if cells.dtype == pl.List:
         cells = cells.list.first()
-    try:
+    with faults_in(table, table.headers[cells.name]):
         numbers = to_numbers(cells)
-    except ValueFault as fault:
-        raise table.error(fault.index, f'column "{table.headers[cells.name]}": {fault}') from None
     if cells.name == "lanes":
         return numbers.alias("lanes")
     kmh = pl.lit(numbers) * kmh_per_unit(table.headers["speed_kmh"])
@@ -111,13 +110,11 @@ def _own_column(cells: pl.Series) -> pl.Series:
         return to_text(cells)
     if cells.dtype != pl.String:
         return cells
-    try:
-        numbers = to_numbers(cells.alias("cell"))
-    except ValueFault:
-        return cells
+    numbers = numbers_if_all(cells)
+    if numbers is None or not numbers.count():
+        return to_text(cells)
     exact = (numbers.abs() < LARGEST_EXACT_FLOAT).all() and not cells.str.contains(r"^0\d").any()
-    quantity = exact and 0 < numbers.count() == is_given(cells).sum()
-    return numbers.alias(cells.name) if quantity else to_text(cells)
+    return numbers if exact else to_text(cells)
 
 
 def checked_lengths(

@@ -25,7 +25,7 @@ KM_PER_DEGREE = 111.3
 STRUCTURES = ("bridge", "tunnel")
 
 
-class LinkSet(NamedTuple):
+class SourceLinks(NamedTuple):
     """What a reader hands to `build_network`."""
 
     links: pl.DataFrame

@@ -10,13 +10,13 @@ from viatrace.io.tables.columns import plain
 from viatrace.io.tables.values import (
     FALSE,
     TRUE,
-    ValueFault,
     is_given,
     refuse,
     to_flags,
     to_numbers,
     to_text,
 )
+from viatrace.road.network.link_columns import faults_in
 
 BOTH, ALONG, AGAINST, CLOSED = 0, 1, -1, 2
 UNSAID = 3  # a blank `oneway`, which the profile settles as it does a missing tag
@@ -124,13 +124,11 @@ def cost_columns(table: Table) -> tuple[pl.Series, pl.Series] | None:
 
 def _costs(cells: pl.Series, table: Table) -> Floats:
     """-1 for a blank or an infinity."""
-    try:
+    with faults_in(table, cells.name):
         numbers = to_numbers(cells)
         if numbers.has_nulls() and cells.dtype == pl.String:
             infinite = cells.str.contains(r"(?i)^\W*inf")
             refuse(cells, numbers.is_null() & is_given(cells) & ~infinite, "is not a number.")
-    except ValueFault as fault:
-        raise table.error(fault.index, f'column "{cells.name}": {fault}') from None
     return numbers.fill_null(-1).to_numpy()
 
 
@@ -146,10 +144,10 @@ def _from_costs(table: Table) -> Ints | None:
 
 def _from_oneway(table: Table, codes: pl.Series) -> Ints:
     meanings = _ONEWAY
-    if codes.is_in(["b", "ft", "tf"]).any() or table.headers.get("road_class") == "fclass":
+    lettered = codes.is_in(["b", "ft", "tf"]).any()
+    if lettered or table.headers.get("road_class") == "fclass":
         # Letters for the way along the line, as Geofabrik and ArcGIS use them, not true and false.
-        meanings = meanings | {"f": ALONG, "t": AGAINST}
-        meanings |= {"n": CLOSED} if codes.is_in(["b", "ft", "tf"]).any() else {}
+        meanings = meanings | {"f": ALONG, "t": AGAINST} | ({"n": CLOSED} if lettered else {})
     directions = codes.fill_null("").replace_strict(meanings, default=None, return_dtype=pl.Int8)
     if directions.has_nulls():
         row, name = directions.is_null().arg_true()[0], table.headers["oneway"]

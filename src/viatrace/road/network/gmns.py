@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 
 from viatrace.arrays import Flags
@@ -13,7 +14,7 @@ from viatrace.io.tables.geometry import to_wkb
 from viatrace.io.tables.sources import suffix
 from viatrace.io.tables.text import File
 from viatrace.io.tables.values import is_given, to_flags, to_numbers, to_text
-from viatrace.road.network.build import LinkSet
+from viatrace.road.network.build import SourceLinks
 from viatrace.road.network.lines import reversed_wkb
 from viatrace.road.network.link_columns import link_schema, whole_nodes
 from viatrace.road.network.link_table import directed_links
@@ -66,7 +67,7 @@ def gmns_files(path: Path) -> dict[str, File] | None:
     return known if {"link", "node"} <= known.keys() else None
 
 
-def read_gmns(files: Mapping[str, File], settings: Settings, profile: Profile) -> LinkSet:
+def read_gmns(files: Mapping[str, File], settings: Settings, profile: Profile) -> SourceLinks:
     """The links open to the mode, and as bans the turns that the movement table leaves out."""
     table = read_table(files["link"], link_schema("link_id", "from_node", "to_node"), settings)
     plain_settings = replace(settings, columns={})
@@ -167,7 +168,7 @@ def _closed(frame: pl.DataFrame, groups: pl.DataFrame | None, profile: Profile) 
         )
 
     if "allowed_uses" not in frame:
-        return pl.repeat(False, frame.height, eager=True).to_numpy()
+        return np.zeros(frame.height, np.bool_)
     uses = to_text(frame["allowed_uses"])
     shut = [value for value in uses.drop_nulls().unique() if closed(value)]
     return uses.is_in(shut).fill_null(False).to_numpy()

@@ -11,9 +11,10 @@ from viatrace.arrays import Flags, Floats, Ints, run_of
 from viatrace.io.results import Finding, note
 from viatrace.io.tables import Table
 from viatrace.io.tables.columns import plain
-from viatrace.io.tables.values import ValueFault, is_given, refuse, to_numbers
+from viatrace.io.tables.values import is_given, refuse, to_numbers
 from viatrace.road.network.lines import Lines
-from viatrace.road.network.link_lines import in_wgs84
+from viatrace.road.network.link_columns import faults_in
+from viatrace.road.network.table_lines import in_wgs84
 from viatrace.settings import Settings
 
 CLIMB = "climb_m"
@@ -90,13 +91,11 @@ def find_relief(
 
 def _figures(cells: pl.Series, table: Table) -> pl.Series | None:
     """None if they are mostly words, as where a "grade" is a class of road."""
-    try:
+    with faults_in(table, cells.name):
         figures = to_numbers(cells.str.strip_suffix("%") if cells.dtype == pl.String else cells)
         if 2 * figures.count() <= (given := is_given(cells)).sum():
             return None
         refuse(cells, given & figures.is_null(), "is not a number.")
-    except ValueFault as fault:
-        raise table.error(fault.index, f'column "{cells.name}": {fault}') from None
     return figures.alias(cells.name)
 
 

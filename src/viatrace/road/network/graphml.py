@@ -9,7 +9,7 @@ from viatrace.errors import InputError
 from viatrace.io.tables import read_table
 from viatrace.io.tables.values import to_numbers
 from viatrace.io.tables.xml import elements
-from viatrace.road.network.build import LinkSet
+from viatrace.road.network.build import SourceLinks
 from viatrace.road.network.link_columns import link_schema
 from viatrace.road.network.link_table import directed_links
 from viatrace.road.network.osm import osm_link_ids
@@ -19,7 +19,7 @@ from viatrace.settings import Settings
 Record = dict[str, str | None]
 
 
-def read_graphml(path: Path, settings: Settings, profile: Profile) -> LinkSet:
+def read_graphml(path: Path, settings: Settings, profile: Profile) -> SourceLinks:
     """Each edge is a directed link, named like those of an OSM extract."""
     graph, nodes, edges = _parse(path)
     if edges.is_empty() or not {"x", "y"} <= set(nodes.columns):

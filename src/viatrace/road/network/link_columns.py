@@ -1,5 +1,7 @@
 """A link table's columns, and the ids of its links and nodes."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import polars as pl
@@ -8,7 +10,7 @@ from viatrace.arrays import Flags
 from viatrace.errors import MissingOptionError
 from viatrace.io.tables import Column, Schema, Table
 from viatrace.io.tables.columns import plain
-from viatrace.io.tables.values import is_given, to_flags
+from viatrace.io.tables.values import ValueFault, is_given, to_flags, to_numbers
 from viatrace.road.columns import ID_ALIASES
 
 _ALIASES = {
@@ -63,6 +65,24 @@ def joined_by_geometry(cause: str) -> MissingOptionError:
     return MissingOptionError(cause, fix, "That joins the links by their geometry.")
 
 
+@contextmanager
+def faults_in(table: Table, header: str) -> Iterator[None]:
+    """Have a fault in the column that is being read name its file and row."""
+    try:
+        yield
+    except ValueFault as fault:
+        raise table.error(fault.index, f'column "{header}": {fault}') from None
+
+
+def numbers_if_all(cells: pl.Series) -> pl.Series | None:
+    """The column as numbers, unless some cell holds anything else."""
+    try:
+        numbers = to_numbers(cells.alias("cell"))
+    except ValueFault:
+        return None
+    return numbers.alias(cells.name) if numbers.count() == is_given(cells).sum() else None
+
+
 def whole_nodes(frame: pl.DataFrame) -> pl.DataFrame:
     """Node ids without the ".0" that pandas gives one column or table and not another."""
     columns = frame.select(pl.col("^(from_node|to_node|node_id)$"))
@@ -103,12 +123,8 @@ def link_ids(table: Table) -> pl.Series:
     frame = table.frame
     # OSMnx's "osmid" is the way, which several edges share.
     if "link_id" not in frame or ("key" in frame and table.headers["link_id"] == "osmid"):
-        made = (
-            pl.format("{}:{}:{}", "from_node", "to_node", "key")
-            if "key" in frame
-            else pl.col("row")
-        )
-        return frame.select(link_id=made.cast(pl.String)).to_series()
+        parts = ("from_node", "to_node", "key") if "key" in frame else ("row",)
+        return frame.select(link_id=pl.concat_str(parts, separator=":")).to_series()
     if frame["link_id"].has_nulls():
         row = frame["link_id"].is_null().arg_true()[0]
         raise table.error(row, f'"{table.headers["link_id"]}" is empty. Give each link an id.')
@@ -126,7 +142,7 @@ def with_source_ids(rows: pl.DataFrame, table: Table) -> pl.DataFrame:
     return rows.with_columns(source_id="link_id")
 
 
-def copies(table: Table, ids: pl.Series) -> Flags:
+def repeated_rows(table: Table, ids: pl.Series) -> Flags:
     """Rows that repeat an earlier one exactly. Different links may not share an id."""
     again = ~ids.is_first_distinct()
     if again.any():

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -11,10 +12,10 @@ from viatrace.arrays import Flags, Ints
 from viatrace.errors import InputError
 from viatrace.io.results import Finding, caveat
 from viatrace.io.tables import Source, Table, pick_schema, read_table
-from viatrace.road.network import gradients, junctions, layouts, link_columns, link_lines
+from viatrace.road.network import gradients, junctions, layouts, link_columns, table_lines
 from viatrace.road.network.arrays import TableSource
 from viatrace.road.network.attributes import attributes, checked_lengths, checked_speeds
-from viatrace.road.network.build import LinkSet
+from viatrace.road.network.build import SourceLinks
 from viatrace.road.network.centroids import ends_at_centroid, with_centroids, with_ends_turned
 from viatrace.road.network.directions import (
     AGAINST,
@@ -35,9 +36,10 @@ from viatrace.settings import Settings
 
 # With this share of lines drawn once each way, a line drawn only once is a one-way street.
 DRAWN_BOTH_WAYS_SHARE = 0.2
+SPHERE_ERROR = 0.01  # of a length, from taking the Earth for a sphere
 
 
-def read_link_table(source: Source, settings: Settings, profile: Profile) -> LinkSet:
+def read_link_table(source: Source, settings: Settings, profile: Profile) -> SourceLinks:
     """Lines, or pairs of nodes, under ids of their own or OSMnx's `u`, `v` and `key`."""
     layers = [
         link_columns.link_schema("geometry"),
@@ -57,6 +59,7 @@ class _Draft:
 
     rows: pl.DataFrame
     lines: Lines | None = None
+    heights: pl.DataFrame | None = None  # of the lines' vertices, as in `Relief`
     dropped: Counter[str] = field(default_factory=Counter)
     repairs: Counter[str] = field(default_factory=Counter)
     findings: list[Finding] = field(default_factory=list)
@@ -82,7 +85,7 @@ def directed_links(
     profile: Profile,
     places: pl.DataFrame | None = None,
     closed: Flags | None = None,
-) -> LinkSet:
+) -> SourceLinks:
     """`closed` rows are left out. `places` has `node`, `lon` and `lat`, for rows with no line, and
     perhaps each node's height `z`, its `zone`, and whether it has a `signal` or is a `centroid`."""
     table = replace(table, frame=link_columns.whole_nodes(table.frame))
@@ -98,11 +101,7 @@ def directed_links(
     rows = layouts.without_bookkeeping(rows, table, profile, osm=tags.is_osm)
     rows = rows.with_columns(link_columns.link_ids(table), _direction=pl.Series(directions))
     draft = _Draft(link_columns.with_source_ids(rows, table))
-    shapes = link_lines.read_shapes(table)
-    straight = shapely.is_missing(shapes).mean() > 0.5
-    if named_nodes:
-        link_lines.fill_from_nodes(shapes, table.frame, places)
-    draft.drop(link_columns.copies(table, rows["link_id"]), "copy_of_another_row")
+    draft.drop(link_columns.repeated_rows(table, rows["link_id"]), "copy_of_another_row")
     shut = (directions == CLOSED) | (False if closed is None else closed)
     draft.drop(shut[draft.rows["row"]], words.closed)
     if draft.rows.is_empty():
@@ -111,28 +110,19 @@ def directed_links(
             + other_modes(profile)
         )
     draft.rows = with_centroids(draft.rows, table, places)
-    heights = None
+    shapes = table_lines.read_shapes(table)
+    straight = shapely.is_missing(shapes).mean() > 0.5
+    if named_nodes:
+        table_lines.fill_from_nodes(shapes, table.frame, places)
     if not (named_nodes and shapely.is_missing(shapes).all()):
-        draft.drop(shapely.is_missing(shapes)[draft.rows["row"]], "no_geometry")
-        if draft.rows.is_empty():
-            raise InputError(
-                f"{table.name}: no row open to {words.users} has a line. Check its geometry."
-            )
-        shapes = shapes[draft.rows["row"]]
-        if not named_nodes:
-            shapes, whole = shapely.get_parts(shapes, return_index=True)
-            draft.take(whole)
-        drawn = draft.rows["row"].to_numpy()
-        draft.lines = link_lines.in_wgs84(Lines.of(shapes), drawn, table, settings)
-        if profile.active:
-            heights = gradients.vertex_heights(shapes, drawn, table, settings)
+        _draw(draft, shapes, table, settings, profile, named_nodes=named_nodes)
     _settle_units(draft, table, profile, straight=straight)
     _connect(draft, table, named_nodes=named_nodes)
     guess, chosen = stated is None and not named_nodes, bool(settings.two_way)
     backwards = _direct(draft, table, tags, guess=guess, chosen=chosen)
     draft.rows = with_capacities_facing(draft.rows, backwards)
     if profile.active:
-        relief = gradients.find_relief(rows, table, places, heights)
+        relief = gradients.find_relief(rows, table, places, draft.heights)
         draft.rows = gradients.with_climbs(draft.rows, draft.lines, backwards, relief)
         draft.rows = with_signal_nodes(draft.rows, draft.lines, places)
         draft.findings += relief.findings
@@ -141,24 +131,8 @@ def directed_links(
         if tags.is_osm and layouts.is_osmnx(table) and draft.lines is not None:
             left_out = table.frame.filter(shut)
             draft.rows, draft.lines = without_false_junctions(draft.rows, draft.lines, left_out)
-
-    links = draft.rows.drop("row", "_direction")
-    if (clash := links["link_id"].is_duplicated()).any():
-        raise table.error(
-            draft.rows["row"].filter(clash)[0],
-            f'link "{links["link_id"].filter(clash)[0]}" clashes with the id made for another '
-            "row's reverse direction or piece. Rename it.",
-        )
-    summary = {
-        "rows": table.frame.height,
-        "tally": {"used": table.frame.height - draft.dropped.total(), **draft.dropped},
-        "repairs": dict(+draft.repairs),
-        "findings": draft.findings,
-        "table": TableSource(
-            table.name, other_reading(table, settings.two_way, stated), named_nodes
-        ),
-    }
-    return LinkSet(links.with_columns(draft.lines.wkb()) if draft.lines else links, None, summary)
+    source = TableSource(table.name, other_reading(table, settings.two_way, stated), named_nodes)
+    return _finished(draft, table, source)
 
 
 def _directions(table: Table, settings: Settings) -> Ints | None:
@@ -166,6 +140,31 @@ def _directions(table: Table, settings: Settings) -> Ints | None:
     if directions is None and "directed" in table.frame and table.frame["directed"].count():
         return np.where(table.frame["directed"].fill_null(True).to_numpy(), ALONG, BOTH)
     return directions
+
+
+def _draw(
+    draft: _Draft,
+    shapes: Any,
+    table: Table,
+    settings: Settings,
+    profile: Profile,
+    *,
+    named_nodes: bool,
+) -> None:
+    """Give each row its line, from the `shapes` of the table's rows, or drop it if it has none."""
+    draft.drop(shapely.is_missing(shapes)[draft.rows["row"]], "no_geometry")
+    if draft.rows.is_empty():
+        raise InputError(
+            f"{table.name}: no row open to {profile.words.users} has a line. Check its geometry."
+        )
+    shapes = shapes[draft.rows["row"]]
+    if not named_nodes:
+        shapes, whole = shapely.get_parts(shapes, return_index=True)
+        draft.take(whole)
+    drawn = draft.rows["row"].to_numpy()
+    draft.lines = table_lines.in_wgs84(Lines.of(shapes), drawn, table, settings)
+    if profile.active:
+        draft.heights = gradients.vertex_heights(shapes, drawn, table, settings)
 
 
 def _settle_units(draft: _Draft, table: Table, profile: Profile, *, straight: bool) -> None:
@@ -176,9 +175,8 @@ def _settle_units(draft: _Draft, table: Table, profile: Profile, *, straight: bo
         stated, header = draft.rows["length_m"], table.headers["length_m"]
         metres, finding = checked_lengths(stated, header, drawn_m, straight=straight)
         if drawn_m is not None and layouts.is_osmnx(table):  # which measures on a sphere
-            metres = metres.set(
-                ((metres / pl.Series(drawn_m) - 1).abs() < 0.01).fill_null(False), None
-            )
+            as_drawn = (metres / pl.Series(drawn_m) - 1).abs() < SPHERE_ERROR
+            metres = metres.set(as_drawn.fill_null(False), None)
         draft.rows = draft.rows.with_columns(length_m=metres)
         draft.findings += [finding] if finding else []
         if draft.lines is None and metres.has_nulls():
@@ -268,3 +266,23 @@ def _direct(draft: _Draft, table: Table, tags: TableTags, *, guess: bool, chosen
     )
     draft.rows = with_ends_turned(draft.rows, turned)
     return backwards
+
+
+def _finished(draft: _Draft, table: Table, source: TableSource) -> SourceLinks:
+    links = draft.rows.drop("row", "_direction")
+    if (clash := links["link_id"].is_duplicated()).any():
+        raise table.error(
+            draft.rows["row"].filter(clash)[0],
+            f'link "{links["link_id"].filter(clash)[0]}" clashes with the id made for another '
+            "row's reverse direction or piece. Rename it.",
+        )
+    summary = {
+        "rows": table.frame.height,
+        "tally": {"used": table.frame.height - draft.dropped.total(), **draft.dropped},
+        "repairs": dict(+draft.repairs),
+        "findings": draft.findings,
+        "table": source,
+    }
+    return SourceLinks(
+        links.with_columns(draft.lines.wkb()) if draft.lines else links, None, summary
+    )

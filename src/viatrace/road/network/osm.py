@@ -12,7 +12,7 @@ import polars as pl
 from viatrace.arrays import Floats, starts_of
 from viatrace.errors import InputError
 from viatrace.road.network import chains, osm_turns
-from viatrace.road.network.build import LinkSet
+from viatrace.road.network.build import SourceLinks
 from viatrace.road.network.lines import Lines
 from viatrace.road.network.osm_file import read_extract, tag, tags_of, unescape, way_nodes
 from viatrace.road.network.osm_gaps import close_gaps
@@ -21,7 +21,7 @@ from viatrace.road.network.profiles.profile import DIRECTIONS, is_set, lanes
 from viatrace.road.network.signals import with_signals
 
 
-def read_osm(files: list[Path], profile: Profile) -> LinkSet:
+def read_osm(files: list[Path], profile: Profile) -> SourceLinks:
     """The roads open to the mode, and their banned turns."""
     keys = ["highway", "barrier", "restriction:conditional", *osm_turns.keys(profile)]
     extract = read_extract(files, keys + ["crossing"] * profile.active)
@@ -57,7 +57,7 @@ def read_osm(files: list[Path], profile: Profile) -> LinkSet:
         "repairs": {"ways_cut_at_missing_nodes": incomplete, "one_way_gaps_closed": gaps},
         "turn_restrictions": outcomes,
     }
-    return LinkSet(links, bans, summary)
+    return SourceLinks(links, bans, summary)
 
 
 def _open_ways(ways: pl.DataFrame, profile: Profile) -> pl.DataFrame:

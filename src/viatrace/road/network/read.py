@@ -18,7 +18,7 @@ from viatrace.io.tables import Source, files_on_disk
 from viatrace.io.tables.sources import OSM, is_path, suffix
 from viatrace.road.columns import road_settings
 from viatrace.road.network.arrays import Network
-from viatrace.road.network.build import LinkSet, build_network
+from viatrace.road.network.build import SourceLinks, build_network
 from viatrace.road.network.contraflow import lawful_links
 from viatrace.road.network.gmns import gmns_files, read_gmns
 from viatrace.road.network.junctions import components
@@ -113,7 +113,7 @@ def read_again(network: Network, mode: Mode) -> Network:
 
 def _read_links(
     source: Source | Result, settings: Settings, profile: Profile
-) -> tuple[LinkSet, tuple[str, ...]]:
+) -> tuple[SourceLinks, tuple[str, ...]]:
     assert not isinstance(source, Result)
     # A frame does not say whose links it holds, so for the other modes it is judged again.
     if isinstance(source, pl.DataFrame) and _is_saved(source) and not profile.active:
@@ -171,7 +171,7 @@ def _saved_files(result: Result, source: Source | Result) -> tuple[str, ...]:
     return tuple(str(folder / tables[name]["file"]) for name in ("links", "bans") if name in tables)
 
 
-def _saved_links(result: Result, name: str) -> LinkSet:
+def _saved_links(result: Result, name: str) -> SourceLinks:
     if "links" not in result.tables or not _is_saved(links := result.scan("links").collect()):
         raise InputError(f"{name} holds no network. Give a match's or a model's folder, or a map.")
     return _as_saved(links, result.scan("bans").collect() if "bans" in result.tables else None)
@@ -184,8 +184,8 @@ def _is_saved(links: pl.DataFrame) -> bool:
     return set(links.columns) >= _SAVED_COLUMNS and ids == {pl.String} and lines and len(links) > 0
 
 
-def _as_saved(links: pl.DataFrame, bans: pl.DataFrame | None) -> LinkSet:
-    return LinkSet.as_given(lawful_links(links).drop(RESULT_COLUMNS, strict=False), bans)
+def _as_saved(links: pl.DataFrame, bans: pl.DataFrame | None) -> SourceLinks:
+    return SourceLinks.as_given(lawful_links(links).drop(RESULT_COLUMNS, strict=False), bans)
 
 
 def _describe(network: Network) -> None:

@@ -15,12 +15,10 @@ def find_strokes(graph: Graph, lawful_links: int) -> tuple[Floats, Flags]:
     """The length of each link's stroke, and whether each turn follows one."""
     _, source, target = graph.turns
     log_speed = np.log(graph.length_m.clip(1e-6) / graph.free_s.clip(1e-7))
-    change = np.abs(graph.turn_angle) + SPEED_RADIANS * np.abs(
-        log_speed[source] - log_speed[target]
-    )
-    change[graph.turn_back | graph.turn_banned | (np.maximum(source, target) >= lawful_links)] = (
-        np.inf
-    )
+    speed_change = np.abs(log_speed[source] - log_speed[target])
+    change = np.abs(graph.turn_angle) + SPEED_RADIANS * speed_change
+    wrong_way = np.maximum(source, target) >= lawful_links
+    change[graph.turn_back | graph.turn_banned | wrong_way] = np.inf
     stroke_m, follows = graph.length_m.copy(), np.zeros(len(source), np.bool_)
     _chain(source, target, change, stroke_m, follows)
     return stroke_m, follows

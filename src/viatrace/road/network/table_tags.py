@@ -23,17 +23,13 @@ _OTHER_NAMES |= {"cycleway:left": "cycleway_l", "cycleway:right": "cycleway_r"}
 _OTHER_NAMES |= {"cycleway:both": "cycleway_b", "ped_facility": "ped_facili"}
 _OTHER_NAMES |= {"bicycle": "bike", "foot": "walk"}
 _GEOFABRIK = {f"trackgrade{grade}": "track" for grade in range(1, 6)}
-_YES_OR_NO = (
-    "bicycle",
-    "foot",
-    "oneway:bicycle",
-    "oneway:foot",
-)  # which a GIS may store as 1 or true
+# Which a GIS may store as 1 or true.
+_YES_OR_NO = ("bicycle", "foot", "oneway:bicycle", "oneway:foot")
 _TRUE = "^([Tt]rue|1)$"
 _OSM_CLASS_HEADERS = ("highway", "fclass")
 
 
-def listed(text: pl.Expr, part: int = 0) -> pl.Expr:
+def listed_value(text: pl.Expr, part: int = 0) -> pl.Expr:
     """One of the values that OSMnx lists for a merged edge, as in "['20', '30']", or the last."""
     value = r"""(?:'[^']*'|"[^"]*"|[^,'"\]]+)"""
     pattern = (
@@ -71,11 +67,14 @@ class TableTags:
         self._classes = {
             label: known[plain(label)]
             for part in range(self._parts)
-            for label in distinct.select(listed(pl.first(), part)).to_series()
+            for label in distinct.select(listed_value(pl.first(), part)).to_series()
             if plain(label) in known
         }
         self.is_osm = (header in _OSM_CLASS_HEADERS or tagged) and (
-            2 * labels.to_frame().select(listed(pl.first()).is_in(list(self._classes)).sum()).item()
+            2
+            * labels.to_frame()
+            .select(listed_value(pl.first()).is_in(list(self._classes)).sum())
+            .item()
             > len(labels)
         )
 
@@ -164,7 +163,7 @@ class TableTags:
         if cells is None:
             return ABSENT
         if cells.str.starts_with("[").any():
-            cells = cells.to_frame().select(listed(pl.first(), part)).to_series()
+            cells = cells.to_frame().select(listed_value(pl.first(), part)).to_series()
         if key == "highway" and any(theirs != ours for theirs, ours in self._classes.items()):
             cells = cells.replace(self._classes)
         return pl.lit(cells if rows is None else cells.gather(rows))

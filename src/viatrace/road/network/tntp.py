@@ -15,9 +15,10 @@ from viatrace.io.tables import Column, Schema, Table, read_table
 from viatrace.io.tables.schema import Origin
 from viatrace.io.tables.sources import suffix
 from viatrace.io.tables.text import decoded, open_bytes
-from viatrace.road.network.build import LinkSet
+from viatrace.road.network.build import SourceLinks
 from viatrace.road.network.centroids import ENDS
 from viatrace.road.network.lines import Lines
+from viatrace.road.network.table_lines import fill_from_nodes
 from viatrace.road.network.units import METRES_PER, length_unit
 from viatrace.settings import Settings
 
@@ -46,7 +47,7 @@ def node_file(path: Path) -> Path | None:
     return beside if beside != path and beside.is_file() else None
 
 
-def read_tntp(path: Path, settings: Settings) -> LinkSet:
+def read_tntp(path: Path, settings: Settings) -> SourceLinks:
     """A link's id is the number of its row, from 1. Lines are drawn if the nodes are on Earth."""
     text = _text(path)
     stated = {name: int(value) for name, value in re.findall(r"<([A-Z ]+)>\s*(\d+)", text)}
@@ -80,8 +81,7 @@ def read_tntp(path: Path, settings: Settings) -> LinkSet:
     )
     if (nodes := node_file(path)) and (lines := _lines(nodes, frame, metres, settings)):
         links = links.with_columns(lines.wkb())
-    summary = {"rows": len(links), "tally": {"used": len(links)}, "repairs": {}}
-    return LinkSet(links, None, summary | {"findings": findings})
+    return SourceLinks.as_given(links, None, findings=findings)
 
 
 def _text(path: Path) -> str:
@@ -148,17 +148,14 @@ def _units(text: str, frame: pl.DataFrame) -> tuple[float, float, list[Finding]]
 
 def _lines(path: Path, links: pl.DataFrame, metres: float, settings: Settings) -> Lines | None:
     """Straight lines between the nodes, unless their coordinates are on some unknown plane."""
-    nodes = _rows(path, _text(path), _NODES, ("node", "x", "y"), 3).frame.unique("node")
+    nodes = _rows(path, _text(path), _NODES, ("node", "x", "y"), 3).frame
     lon, lat = to_wgs84(nodes["x"].to_numpy(), nodes["y"].to_numpy(), settings.network_crs)
-    place = np.vstack([np.column_stack([lon, lat]), [np.nan, np.nan]])
-    rows = [
-        links[f"{end}_node"].replace_strict(nodes["node"], range(len(nodes)), default=-1)
-        for end in ENDS
-    ]
-    xy = np.stack([place[row.to_numpy()] for row in rows], axis=1)
-    if not (np.abs(xy) <= (180, 90)).all():
+    on_earth = (np.abs(lon) <= 180) & (np.abs(lat) <= 90)
+    shapes = np.full(len(links), None)
+    fill_from_nodes(shapes, links, nodes.with_columns(lon=lon, lat=lat).filter(on_earth))
+    if shapely.is_missing(shapes).any():
         return None
-    lines, stated_m = Lines.of(shapely.linestrings(xy)), links["length"].to_numpy() * metres
+    lines, stated_m = Lines.of(shapes), links["length"].to_numpy() * metres
     if settings.network_crs is None:
         known = stated_m > 0
         ratio = np.median(lines.length_m()[known] / stated_m[known]) if known.any() else 0.0

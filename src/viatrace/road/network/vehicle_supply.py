@@ -8,7 +8,7 @@ from viatrace.arrays import Flags
 from viatrace.errors import InputError, option
 from viatrace.io.tables import Table
 from viatrace.io.tables.columns import plain
-from viatrace.io.tables.values import ValueFault, is_given, to_numbers
+from viatrace.road.network.link_columns import numbers_if_all
 from viatrace.road.network.units import plausible_kmh
 from viatrace.settings import Settings
 
@@ -49,13 +49,9 @@ def with_supply_names(table: Table, settings: Settings) -> Table:
 
 def _numbers(cells: pl.Series) -> pl.Series:
     """Anything else stays as it is, and is refused only if it is ever needed."""
-    if not (cells.dtype.is_numeric() or cells.dtype == pl.String):
-        return cells
-    try:
-        numbers = to_numbers(cells)
-    except ValueFault:
-        return cells
-    return numbers if numbers.count() == is_given(cells).sum() else cells
+    readable = cells.dtype.is_numeric() or cells.dtype == pl.String
+    numbers = numbers_if_all(cells) if readable else None
+    return cells if numbers is None else numbers
 
 
 def with_capacities_facing(links: pl.DataFrame, backwards: Flags) -> pl.DataFrame:

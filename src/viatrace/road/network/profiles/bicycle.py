@@ -19,7 +19,7 @@ from viatrace.road.network.profiles.active import (
     usually_open,
 )
 from viatrace.road.network.profiles.foot import FOOT
-from viatrace.road.network.profiles.profile import AGAINST, DIRECTIONS, Direction, Motion, Tags
+from viatrace.road.network.profiles.profile import AGAINST_TAGS, DIRECTIONS, Direction, Motion, Tags
 
 RIDING_KMH = 16.0
 PUSHING_KMH = 6.0  # a little over a walker's, since many roll on slowly
@@ -79,8 +79,8 @@ class Bicycle(ActiveProfile):
     def _beside(self, tag: Tags, direction: Direction, kinds: str) -> pl.Expr:
         """Whether a road has such a lane or track for riders going this way."""
         forward = direction == "forward"
-        one_way = has(tag, "oneway", "yes", "true", "1", *AGAINST)
-        with_traffic = has(tag, "oneway", *AGAINST) != forward
+        one_way = has(tag, "oneway", "yes", "true", "1", *AGAINST_TAGS)
+        with_traffic = has(tag, "oneway", *AGAINST_TAGS) != forward
         serving = []
         for key in _KEYS:
             # On a two-way road each side runs with its traffic, taken to keep to the right.

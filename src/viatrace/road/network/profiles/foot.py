@@ -17,7 +17,7 @@ from viatrace.road.network.profiles.active import (
     has,
     usually_open,
 )
-from viatrace.road.network.profiles.profile import AGAINST, ALONG, Direction, Motion, Tags
+from viatrace.road.network.profiles.profile import AGAINST_TAGS, ALONG_TAGS, Direction, Motion, Tags
 
 WALKING_KMH, STEPS_KMH = 4.8, 2.4
 CARRIAGEWAY = "carriageway"  # of a street whose sidewalks are ways of their own
@@ -53,7 +53,9 @@ class Foot(ActiveProfile):
 
     def _against_one_way(self, tag: Tags, direction: Direction) -> pl.Expr:
         """`oneway` binds vehicles alone."""
-        opposed, carried = (AGAINST, "backward") if direction == "forward" else (ALONG, "forward")
+        opposed, carried = (
+            (AGAINST_TAGS, "backward") if direction == "forward" else (ALONG_TAGS, "forward")
+        )
         return has(tag, "oneway:foot", *opposed) | has(tag, "conveying", carried)
 
 

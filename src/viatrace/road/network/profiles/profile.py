@@ -17,9 +17,10 @@ ABSENT = pl.lit(None, pl.String)
 Direction = Literal["forward", "backward"]
 DIRECTIONS: tuple[Direction, Direction] = ("forward", "backward")
 
-ALONG, AGAINST = ["yes", "true", "1"], ["-1", "reverse"]
+# The values of `oneway`.
+ALONG_TAGS, AGAINST_TAGS = ["yes", "true", "1"], ["-1", "reverse"]
 _BOTH = ["no", "false", "0", "reversible", "alternating"]
-ONE_WAY = ALONG + AGAINST
+ONE_WAY = ALONG_TAGS + AGAINST_TAGS
 # OSM's other kinds of way. A class that no profile has and that is not here is the user's own.
 PATH_CLASSES = ["footway", "path", "steps", "cycleway", "bridleway", "corridor", "platform"]
 _CLOSED = r"^((no|private|agricultural|forestry|emergency|military|bus)(; *|$))+$"
@@ -131,9 +132,11 @@ class Profile:
         both = exempt | (at_times != own.fill_null("yes"))
         oneway = pl.when(both).then(pl.lit("no")).otherwise(own).fill_null("")
         if direction == "forward":
-            return oneway.is_in(AGAINST)
+            return oneway.is_in(AGAINST_TAGS)
         implied = tag("junction").is_in(["roundabout", "circular"]) | (tag("highway") == "motorway")
-        return oneway.is_in(ALONG) | (implied.fill_null(False) & ~oneway.is_in(_BOTH + AGAINST))
+        return oneway.is_in(ALONG_TAGS) | (
+            implied.fill_null(False) & ~oneway.is_in(_BOTH + AGAINST_TAGS)
+        )
 
 
 def _present(tag: Tags, *keys: str) -> list[pl.Expr]:
