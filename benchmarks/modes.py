@@ -64,7 +64,7 @@ PEER_TABLE_M = 700.0
 
 
 def peer_routes(peers, gps, noise_m, average_s, quickest, **options):
-    from viatrace.road.matching.baselines.classic import spikes
+    from viatrace.road.matching.hmm.anchors import spikes
 
     peer = peers[quickest]
     if average_s:

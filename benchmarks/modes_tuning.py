@@ -125,7 +125,7 @@ def scorer(network, made):
     batches = read_fixes(made.gps, network, Settings())
     cleaned = clean(pl.concat(b.frame for b in batches), network.projection, network.profile.motion)
     trips, roads = cleaned.trips, prepare(network)
-    usual = survey(roads, trips, len(made.gps), Hmm()).noise
+    usual = survey(roads, trips, len(made.gps)).noise
     noise = run_calibrated(Hmm(), roads, trips, usual)[1]
     truth = made.truth.join(cleaned.labels.with_row_index("trip"), "trip_id")
     true = np.zeros((len(noise), len(network)))

@@ -5,7 +5,7 @@ import tempfile
 import fastmm
 import polars as pl
 
-from viatrace.road.matching.baselines.classic import spikes
+from viatrace.road.matching.hmm.anchors import spikes
 
 TABLE_M = 2000.0
 # Its spatial index is many times slower on negative coordinates, so all are moved east and north.

@@ -3,29 +3,27 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from viatrace.errors import InputError
 from viatrace.io.results import Account, Match
 from viatrace.io.scratch import Scratch
 from viatrace.io.tables import Source, files_on_disk
 from viatrace.parallel import map_partitions
 from viatrace.road.columns import road_settings
-from viatrace.road.matching.calibration.adapting import Adapted, adapted
+from viatrace.road.matching.calibration.adapting import adapted
 from viatrace.road.matching.calibration.contradiction import check_directions
-from viatrace.road.matching.calibration.coverage import checked_batches
 from viatrace.road.matching.calibration.faults import describe_faults, with_map_faults
 from viatrace.road.matching.calibration.fleet import worth_learning
 from viatrace.road.matching.calibration.priors import choose_prior
-from viatrace.road.matching.calibration.survey import Survey, survey
 from viatrace.road.matching.calibration.wrong_mode import check_mode
 from viatrace.road.matching.hmm.costs import USUAL_PRIOR
-from viatrace.road.matching.hmm.matcher import Hmm
-from viatrace.road.matching.hmm.roads import Roads, prepare
+from viatrace.road.matching.hmm.roads import prepare
+from viatrace.road.matching.intake import take_in
 from viatrace.road.matching.output.findings import describe
 from viatrace.road.matching.output.gather import gather
 from viatrace.road.matching.partition import FittedMatcher, match_partition
+from viatrace.road.matching.protocol import Matcher
 from viatrace.road.matching.registry import MATCHERS, Job, MatcherName, check_matcher, make_matcher
-from viatrace.road.network import Network, Projection, read_network
-from viatrace.road.traces.partitions import Partitioned, partition_fixes
+from viatrace.road.network import Network, read_network
+from viatrace.road.traces.trips import Traces
 from viatrace.settings import DaskClient, DateOrder, Mode, documented
 
 
@@ -67,62 +65,50 @@ def match(
     check_matcher(matcher)
     files = [Path(file) for file in files_on_disk(gps)]
     network = settings.bind(read_network)(network)
-    roads = prepare(network, wrong_ways=True)
-    assert network.projection is not None
-    resumable = [*files, *map(Path, network.files)] if files and network.files else []
-    if resumable and str(matcher) not in MATCHERS:  # it may have been trained again since
-        resumable += sorted(Path(matcher).glob("*.safetensors"))
+    resumable = _resumable_files(files, network, matcher)
     scratch = Scratch(
-        "match", resumable, settings, matcher, fleet, mend, len(network), network.profile.mode
+        "match", resumable, settings, matcher, fleet, mend, len(network), network.mode
     )
-    partitioned = partition_fixes(
-        checked_batches(gps, network, settings), scratch, network.profile.motion
-    )
-    found = survey_fleet(roads, network.projection, partitioned)
-    doubts = check_mode(network, partitioned.partitions)
-    job = Job(network, found, settings, list(doubts))
-    made = make_matcher(matcher, job)
-    folder = scratch.path if partitioned.scratch else None
-    prior = USUAL_PRIOR
-    if made.learns_costs and found.timed:
-        surveyed = next(part.cleaned for part in partitioned.partitions if part.cleaned)
-        prior = choose_prior(network, surveyed.trips, found)
-    roads = prepare(network, made.wrong_ways, prior)
-    fitted = FittedMatcher(
-        roads, roads.link_ids(network), network.projection, found, made, folder, prior
-    )
-    ready = Adapted(network, fitted, [])
+    partitioned, sample, survey = take_in(gps, network, settings, scratch)
+    partitions, folder = partitioned.partitions, scratch.path if partitioned.scratch else None
+    doubts = check_mode(network, sample)
+    job = Job(network, survey, settings, list(doubts))
+    fitted = _fitted(make_matcher(matcher, job), job, sample, folder)
     if mend:
-        check_directions(network, fitted, partitioned.partitions, doubts)
-    mend &= made.wrong_ways and not doubts
-    fleet = (
-        made.learns_costs and found.timed and (worth_learning(found) if fleet is None else fleet)
-    )
-    if mend or fleet:
-        ready = adapted(job, ready, partitioned.partitions, mend, fleet)
-    network, fitted, parts = ready
-    rest = partitioned.partitions[len(parts) :]
-    parts += map_partitions(match_partition, fitted, rest, settings, "Matching")
+        check_directions(network, fitted.roads, sample, survey, doubts)
+    mend &= fitted.matcher.wrong_ways and not doubts
+    learns = fitted.matcher.learns_costs
+    fleet = learns and survey.timed and (worth_learning(survey) if fleet is None else fleet)
+    network, fitted, parts = adapted(job, fitted, partitions, mends=mend, learns=fleet)
+    parts += map_partitions(match_partition, fitted, partitions[len(parts) :], settings, "Matching")
+
     tables, tally = gather(parts, partitioned.rows, network, fitted.roads, folder)
     tables = with_map_faults(tables, network)
     job.findings.extend(describe_faults(tables["map_faults"]))
     account = Account({"gps": list(map(str, files))}, {"gps": tally}, job.findings)
     account.add("network", network)
-    figures, findings = describe(tables, tally, found, partitioned.partitions[0].prefixed)
-    figures["estimated"]["prior"] = prior if made.learns_costs else None
+    figures, findings = describe(tables, tally, survey, partitions[0].prefixed)
+    figures["estimated"]["prior"] = fitted.prior if learns else None
     recorded = settings.recorded(matcher=str(matcher), fleet=fleet, mend=mend)
     summary = account.summary(recorded, findings, network=network.figures, **figures)
     return Match(summary, tables, keep=partitioned.scratch)
 
 
-def survey_fleet(roads: Roads, projection: Projection, partitioned: Partitioned) -> Survey:
-    """Survey the first partition that has trips; vehicles were partitioned at random."""
-    for partition in partitioned.partitions:
-        cleaned = partition.clean(projection)
-        if len(cleaned.labels):
-            partitioned.partitions[partition.number] = partition._replace(cleaned=cleaned)
-            return survey(roads, cleaned.trips, partitioned.rows, Hmm())
-    raise InputError(
-        "The GPS has no trip: no two readable fixes of one vehicle, on the move, are under ten "
-        "minutes apart. Check the times, and that vehicle_id or trip_id does not number the rows."
-    )
+def _resumable_files(gps: list[Path], network: Network, matcher: str | Path) -> list[Path]:
+    """The files by which an interrupted job is known again; none if an input is in memory."""
+    if not (gps and network.files):
+        return []
+    # A trained matcher may have been trained again since.
+    weights = [] if str(matcher) in MATCHERS else sorted(Path(matcher).glob("*.safetensors"))
+    return [*gps, *map(Path, network.files), *weights]
+
+
+def _fitted(matcher: Matcher, job: Job, sample: Traces, folder: Path | None) -> FittedMatcher:
+    """The matcher with its roads, costed by the prior that suits the fleet."""
+    network, survey = job.network, job.survey
+    assert network.projection is not None
+    chooses = matcher.learns_costs and survey.timed
+    prior = choose_prior(network, sample, survey) if chooses else USUAL_PRIOR
+    roads = prepare(network, matcher.wrong_ways, prior)
+    ids = roads.link_ids(network)
+    return FittedMatcher(roads, ids, network.projection, survey, matcher, folder, prior)

@@ -5,14 +5,11 @@ from typing import NamedTuple
 
 import polars as pl
 
-from viatrace.arrays import Records
 from viatrace.io.scratch import whole
 from viatrace.road.matching.calibration.survey import Survey
 from viatrace.road.matching.engine import run, run_calibrated
-from viatrace.road.matching.hmm.costs import USUAL_PRIOR
 from viatrace.road.matching.hmm.matcher import Hmm
 from viatrace.road.matching.hmm.roads import Roads
-from viatrace.road.matching.output.placing import Placed
 from viatrace.road.matching.output.tables import (
     points_table,
     route_tables,
@@ -22,7 +19,6 @@ from viatrace.road.matching.output.tables import (
 from viatrace.road.matching.output.unmatched import mark_strays
 from viatrace.road.matching.protocol import Matcher
 from viatrace.road.network.arrays import Projection
-from viatrace.road.traces.clean import Cleaned
 from viatrace.road.traces.partitions import Partition
 
 ROW_GROUP = 8192  # small, because `points` is read back a range of rows at a time
@@ -39,7 +35,7 @@ class FittedMatcher(NamedTuple):
     survey: Survey
     matcher: Matcher
     folder: Path | None  # for the tables, if they are not to be kept in memory
-    prior: str = USUAL_PRIOR  # that of the roads' costs
+    prior: str  # that of the roads' costs
     stage: str = "first"  # keeps apart the tables of a partition that is matched twice
 
 
@@ -59,19 +55,20 @@ def match_partition(fitted: FittedMatcher, partition: Partition) -> Tables | Pat
     return folder
 
 
-def place_partition(fitted: FittedMatcher, partition: Partition) -> tuple[Cleaned, Placed, Records]:
-    """The cleaned rows, their places on the network, and each trip's noise."""
+def scan_part(part: Tables | Path, name: str) -> pl.LazyFrame:
+    """A table of what `match_partition` returned."""
+    if isinstance(part, Path):
+        return pl.scan_parquet(part / f"{name}.parquet", glob=False)
+    return part[name].lazy()
+
+
+def _tables(fitted: FittedMatcher, partition: Partition) -> Tables:
     cleaned = partition.clean(fitted.projection)
     trips = fitted.survey.sensors.applied_to(cleaned.trips)
     gauge = fitted.matcher if fitted.matcher.measures_noise else Hmm()
     placed, noise = run_calibrated(gauge, fitted.roads, trips, fitted.survey.noise)
     if gauge is not fitted.matcher:
         placed = run(fitted.matcher, fitted.roads, trips, noise)
-    return cleaned, placed, noise
-
-
-def _tables(fitted: FittedMatcher, partition: Partition) -> Tables:
-    cleaned, placed, noise = place_partition(fitted, partition)
     mark_strays(cleaned.trips, placed.points)
     tables = route_tables(fitted.roads, fitted.link_ids, cleaned, placed)
     tables["points"] = points_table(fitted.roads, fitted.link_ids, cleaned, placed.points)

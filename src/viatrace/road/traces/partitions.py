@@ -12,7 +12,6 @@ import polars as pl
 from viatrace.arrays import Ints, starts_of
 from viatrace.io.scratch import Scratch, whole
 from viatrace.road.network.arrays import Projection
-from viatrace.road.network.profiles import CAR
 from viatrace.road.network.profiles.profile import Motion
 from viatrace.road.traces.clean import Cleaned, clean
 
@@ -70,7 +69,7 @@ class Partitioned:
 
 
 def partition_fixes(
-    batches: Iterable[pl.DataFrame], scratch: Scratch, motion: Motion = CAR.motion
+    batches: Iterable[pl.DataFrame], scratch: Scratch, motion: Motion
 ) -> Partitioned:
     """Partition the batches, or find that done by an earlier run that was interrupted."""
     if not scratch.was_left(_INDEX):
@@ -100,12 +99,10 @@ def _by_bucket(batch: pl.DataFrame) -> tuple[pl.DataFrame, Ints]:
             pl.max("vehicle_id").over("trip_id")
         )
         batch = batch.with_columns(pl.coalesce("vehicle_id", of_trip))
-    bucket = (batch.select(pl.coalesce(ids)).to_series().hash(0).to_numpy() % BUCKETS).astype(
-        np.uint16
-    )
-    return batch[np.argsort(bucket, kind="stable")], starts_of(
-        np.bincount(bucket, minlength=BUCKETS)
-    )
+    hashed = batch.select(pl.coalesce(ids)).to_series().hash(0).to_numpy()
+    bucket = (hashed % BUCKETS).astype(np.uint16)
+    start = starts_of(np.bincount(bucket, minlength=BUCKETS))
+    return batch[np.argsort(bucket, kind="stable")], start
 
 
 def _spill(held: list[pl.DataFrame], batches: int, folder: Path) -> None:

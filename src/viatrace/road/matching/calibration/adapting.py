@@ -11,7 +11,7 @@ from viatrace.parallel import map_partitions
 from viatrace.road.matching.calibration.fleet import learn_roads
 from viatrace.road.matching.calibration.mending import MatchedTrips, mend
 from viatrace.road.matching.hmm.roads import prepare
-from viatrace.road.matching.partition import FittedMatcher, Tables, match_partition
+from viatrace.road.matching.partition import FittedMatcher, Tables, match_partition, scan_part
 from viatrace.road.matching.registry import Job
 from viatrace.road.network import Network
 from viatrace.road.traces.partitions import Partition
@@ -27,32 +27,26 @@ class Adapted(NamedTuple):
 
 
 def adapted(
-    job: Job, start: Adapted, partitions: list[Partition], mends: bool, learns: bool
+    job: Job, fitted: FittedMatcher, partitions: list[Partition], *, mends: bool, learns: bool
 ) -> Adapted:
     """Match the first partitions; then mend the map, and learn the costs, from their routes."""
-    network, fitted, _ = start
+    network = job.network
+    if not (mends or learns):
+        return Adapted(network, fitted, [])
     rows = np.cumsum([sum(part.rows for part in partition.slices) for partition in partitions])
     trial = partitions[: np.searchsorted(rows, TRIAL_FIXES) + 1]
     done = list(map_partitions(match_partition, fitted, trial, job.settings, "Matching"))
     driven = MatchedTrips(
-        *(pl.concat(_scan(part, name) for part in done) for name in MatchedTrips._fields)
+        *(pl.concat(scan_part(part, name) for part in done) for name in MatchedTrips._fields)
     )
     if mends:
         network = mend(network, driven)
-    if network is start.network and not learns:
+    if network is job.network and not learns:
         return Adapted(network, fitted, done)
-    roads = prepare(network, True, fitted.prior)
+    roads = prepare(network, fitted.matcher.wrong_ways, fitted.prior)
     ids = roads.link_ids(network)
     if learns:
         roads = learn_roads(roads, ids, driven.traversals, job.settings.seed)
         text = "The routes that other trips took were used to fill gaps between fixes."
         job.findings.append(note("fleet_costs", text))
     return Adapted(network, fitted._replace(roads=roads, link_ids=ids, stage="adapted"), [])
-
-
-def _scan(part: Tables | Path, name: str) -> pl.LazyFrame:
-    return (
-        pl.scan_parquet(part / f"{name}.parquet", glob=False)
-        if isinstance(part, Path)
-        else part[name].lazy()
-    )

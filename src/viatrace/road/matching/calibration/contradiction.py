@@ -5,16 +5,14 @@ import numpy as np
 from viatrace.arrays import Ints, run_of
 from viatrace.errors import MissingOptionError, option
 from viatrace.io.results import Finding
-from viatrace.road.matching.calibration.survey import CLEAR_STEP_M, sample_of
-from viatrace.road.matching.hmm.anchors import ANCHOR
-from viatrace.road.matching.hmm.candidates import find_candidates
+from viatrace.road.matching.calibration.survey import CLEAR_STEP_M, Survey, sample_of
+from viatrace.road.matching.hmm.candidates import links_near
 from viatrace.road.matching.hmm.roads import Roads
-from viatrace.road.matching.partition import FittedMatcher
 from viatrace.road.network import Network
-from viatrace.road.traces.partitions import Partition
 from viatrace.road.traces.trips import Traces
 
 SAMPLE_FIXES, STRETCH_FIXES = 2000, 40
+ON_ROAD_M, ON_ROAD_SIGMAS = 8.0, 2.5  # a fix within their sum may be on a link
 ALIGNED = 0.7  # cosine between the vehicle's direction and the link's
 # Two-way streets read as one-way put a tenth to a half of the fixes against them. Real breaches and
 # noise put 2% there, or by chance more in a few traces: so the lower share needs many links.
@@ -24,18 +22,17 @@ LEAST_FIXES = 6
 
 
 def check_directions(
-    network: Network, fitted: FittedMatcher, partitions: list[Partition], doubts: list[Finding]
+    network: Network, roads: Roads, trips: Traces, survey: Survey, doubts: list[Finding]
 ) -> None:
     """A few streets are mended, or flagged as breaches. So many show that the table is misread.
 
     Where there are `doubts` of the mode, the traces may instead be of people who may go that way.
     """
     table, one_way = network.table, network.graph.reverse < 0
-    cleaned = next((p.cleaned for p in partitions if p.cleaned is not None), None)
-    if table is None or cleaned is None or not one_way.any():
+    if table is None or not one_way.any():
         return
-    sample = sample_of(cleaned.trips, SAMPLE_FIXES, STRETCH_FIXES)
-    breached, lawful = _against(fitted.roads, sample, fitted.survey.noise.sigma_m)
+    sample = sample_of(trips, SAMPLE_FIXES, STRETCH_FIXES)
+    breached, lawful = _against(roads, sample, survey.noise.sigma_m)
     share = len(breached) / max(1, len(breached) + lawful)
     # Where the table has no two-way street at all, its directions are suspect from the start.
     enough = min(LINKS - 1, len(network)) if one_way.all() else LINKS
@@ -67,9 +64,7 @@ def _against(roads: Roads, trips: Traces, sigma_m: float) -> tuple[Ints, int]:
         before = np.maximum(fix - span, trips.start[trip])
         step = place[np.minimum(fix + span, trips.start[trip + 1] - 1)] - place[before]
         moved = np.where(np.abs(step) > max(CLEAR_STEP_M, 4 * sigma_m), step, moved)
-    anchors = np.zeros(len(fix), ANCHOR)
-    anchors["x"], anchors["y"], anchors["reach_m"] = place.real, place.imag, 8 + 2.5 * sigma_m
-    start, near = find_candidates(roads, anchors)
+    start, near = links_near(roads, place.real, place.imag, ON_ROAD_M + ON_ROAD_SIGMAS * sigma_m)
     fix = run_of(start)
     along = (moved[fix].conj() * (near["ux"] + 1j * near["uy"])).real / np.abs(moved[fix]).clip(1)
     along[near["link"] >= roads.lawful_links] = 0

@@ -37,11 +37,6 @@ LEAST_FIXES = 5
 MOST_FAULTS = 5  # that one message mends
 
 
-def on_map(roads: Roads, projection: Projection, lon: Floats, lat: Floats) -> bool:
-    """Whether any of the fixes is near a road."""
-    return bool((_distance_m(roads, projection, *_spread(roads, lon, lat)) < NEAR_M).any())
-
-
 def checked_batches(gps: Source, network: Network, settings: Settings) -> Iterator[pl.DataFrame]:
     """The input's batches. It is refused if it is in another datum, or none of it is on the map.
 
@@ -56,13 +51,14 @@ def checked_batches(gps: Source, network: Network, settings: Settings) -> Iterat
 def _checked(
     gps: Source, network: Network, settings: Settings, first_only: bool = False
 ) -> Iterator[pl.DataFrame]:
-    roads, projection, refusal, found = prepare(network, True), network.projection, None, False
+    roads, projection = prepare(network, wrong_ways=True), network.projection
+    refusal, found = None, False
     assert projection is not None
     for batch in islice(read_fixes(gps, network, settings), 1 if first_only else None):
         if not found:
             lon, lat = batch.frame["lon"].to_numpy(), batch.frame["lat"].to_numpy()
-            check_datum(roads, projection, lon, lat, batch.name, settings.crs)
-            found = on_map(roads, projection, lon, lat)
+            _check_datum(roads, projection, lon, lat, batch.name, settings.crs)
+            found = bool((_distance_m(roads, projection, *_spread(roads, lon, lat)) < NEAR_M).any())
             if not found:
                 refusal = refusal or _elsewhere(roads, projection, batch, settings)
         yield batch.frame
@@ -90,7 +86,7 @@ def _with_later_fixes(
     return fault
 
 
-def check_datum(
+def _check_datum(
     roads: Roads, projection: Projection, lon: Floats, lat: Floats, name: str, crs: str | None
 ) -> None:
     """In China, maps and fixes are often some 500 m apart, which lands fixes on wrong streets."""
@@ -172,7 +168,4 @@ def _spread(roads: Roads, lon: Floats, lat: Floats) -> tuple[Floats, Floats]:
 
 def _distance_m(roads: Roads, projection: Projection, lon: Floats, lat: Floats) -> Floats:
     x, y = projection.to_metres(lon, lat)
-    distance_m = distance_to_road(roads, x, y, NEAR_M / 10)
-    far = distance_m >= NEAR_M / 10  # a wide search is slow, and most fixes do not need it
-    distance_m[far] = distance_to_road(roads, x[far], y[far], NEAR_M)
-    return distance_m
+    return distance_to_road(roads, x, y, NEAR_M)

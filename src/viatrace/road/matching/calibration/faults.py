@@ -11,7 +11,7 @@ from viatrace.arrays import Floats
 from viatrace.io.results import Finding, note
 from viatrace.io.results.privacy import vehicle_of
 from viatrace.io.tables.geometry import wkb_of
-from viatrace.road.matching.calibration.mending import LEAST_TRIPS, MatchedTrips, breaches
+from viatrace.road.matching.calibration.mending import COUNTS, LEAST_TRIPS, MatchedTrips, breaches
 from viatrace.road.network import Network
 from viatrace.road.network.contraflow import UNMENDED
 from viatrace.road.network.places import in_metres
@@ -44,7 +44,7 @@ def with_map_faults(tables: dict[str, Any], network: Network) -> dict[str, Any]:
         )
     driven = MatchedTrips(tables["routes"].lazy(), tables["traversals"].lazy())
     gaps = _missing_roads(links, network, driven.routes)
-    strays = _off_network(network, tables["points"].lazy(), driven.routes, gaps)
+    strays = _off_network(network, tables["points"].lazy(), driven, gaps)
     found = [_contradictions(links, network, driven), gaps, strays]
     faults = pl.concat([pl.DataFrame(schema=_SCHEMA), *found], how="diagonal_relaxed").cast(
         pl.Schema(_SCHEMA)
@@ -126,7 +126,7 @@ def _missing_roads(links: pl.DataFrame, network: Network, routes: pl.LazyFrame) 
 
 
 def _off_network(
-    network: Network, points: pl.LazyFrame, routes: pl.LazyFrame, gaps: pl.DataFrame
+    network: Network, points: pl.LazyFrame, driven: MatchedTrips, gaps: pl.DataFrame
 ) -> pl.DataFrame:
     """Other places where several trips find no road: mostly where they begin or end."""
     fixes = points.filter(status="off_network").select("trip_id", "lon", "lat").head(MOST_GAPS)
@@ -144,8 +144,9 @@ def _off_network(
         visits = visits.filter(KDTree(known).query(here)[0] > 2 * PLACE_M)
     if len(visits) < LEAST_TRIPS:
         return pl.DataFrame()
-    theirs = routes.filter(pl.col("trip_id").is_in(visits["trip_id"].implode()), piece=0)
-    owners = theirs.select("trip_id", vehicle=vehicle_of(routes)).collect()
+    owners = (
+        driven.vehicles().filter(pl.col("trip_id").is_in(visits["trip_id"].implode())).collect()
+    )
     visits = visits.join(owners, "trip_id", "left", maintain_order="left")
     lon_lat = visits.select(place).to_numpy()
     places = _places(network, lon_lat, visits)
@@ -169,7 +170,5 @@ def _places(network: Network, lon_lat: Floats, visits: pl.DataFrame) -> pl.DataF
             near = np.array(tree.query_ball_point(tree.data[visit], PLACE_M))
             place[near[place[near] < 0]] = visit
     placed = visits.with_columns(place=place).filter(pl.col("place") >= 0)
-    places = placed.group_by("place").agg(
-        trips=pl.col("trip_id").n_unique(), vehicles=pl.col("vehicle").n_unique()
-    )
+    places = placed.group_by("place").agg(**COUNTS)
     return places.filter(pl.col("trips") >= LEAST_TRIPS).sort("place")

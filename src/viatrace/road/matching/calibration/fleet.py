@@ -42,6 +42,9 @@ class _RouteLinks(NamedTuple):
     route: Ints
     link: Ints
 
+    def keys(self) -> Ints:
+        return self.route << 32 | self.link
+
 
 def worth_learning(survey: Survey) -> bool:
     return survey.trips >= LEAST_TRIPS and survey.sparse_share >= LEAST_SPARSE_SHARE
@@ -98,7 +101,8 @@ def _spans(
     cut = seen[(np.diff(slot, prepend=-1) != 0) | edge[:-1] | edge[1:]]
     first, last = cut[:-1], cut[1:]
     whole = (legs.route[first] == legs.route[last]) & (legs.link[first] != legs.link[last])
-    return first[whole & (last > first + 1)], last[whole & (last > first + 1)]
+    whole &= last > first + 1
+    return first[whole], last[whole]
 
 
 def _excess_use(roads: Roads, legs: _RouteLinks, sure: Flags, first: Ints, last: Ints) -> Floats:
@@ -107,28 +111,24 @@ def _excess_use(roads: Roads, legs: _RouteLinks, sure: Flags, first: Ints, last:
     leg = ranges(first, sizes)
     driven = _RouteLinks(np.repeat(np.arange(spans), sizes), legs.link[leg])
     guess = _cheapest(roads, legs.link[first], legs.link[last])
-    guessed = np.sort(np.append(guess.route << 32 | guess.link, 2**62))
-    shown = (driven.route << 32 | driven.link)[sure[leg]]
+    guessed = np.sort(np.append(guess.keys(), 2**62))
+    shown = driven.keys()[sure[leg]]
     telling = np.zeros(spans, np.bool_)
     telling[shown[guessed[np.searchsorted(guessed, shown)] != shown] >> 32] = True
     driven_m, guess_m = (totals(one.route, length_m[one.link], spans) for one in (driven, guess))
     telling &= driven_m < DETOUR * guess_m
 
-    def excess(weight: Floats) -> Floats:
-        more, fewer = (
-            totals(one.link, weight[one.route], len(length_m)) for one in (driven, guess)
-        )
-        return more - fewer
-
     # A guess that most trips bear out was not wrong, and the others had whims of their own.
     avoided = np.flatnonzero(telling[guess.route])
-    taken = (driven.route << 32 | driven.link)[telling[driven.route]]
-    avoided = avoided[~np.isin(guess.route[avoided] << 32 | guess.link[avoided], taken)]
+    taken = driven.keys()[telling[driven.route]]
+    avoided = avoided[~np.isin(guess.keys()[avoided], taken)]
     span, link = guess.route[avoided], guess.link[avoided]
     refuted = np.zeros(spans, np.int64)
     np.maximum.at(refuted, span, np.bincount(link)[link])
     borne_out = totals(span, totals(legs.link, sure * 1.0, len(length_m))[link], spans)
-    return excess((refuted / (refuted + borne_out).clip(1)) ** 2)
+    weight = (refuted / (refuted + borne_out).clip(1)) ** 2
+    more, fewer = (totals(one.link, weight[one.route], len(length_m)) for one in (driven, guess))
+    return more - fewer
 
 
 def _cheapest(roads: Roads, source: Ints, target: Ints) -> _RouteLinks:

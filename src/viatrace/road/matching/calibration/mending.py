@@ -19,7 +19,7 @@ PASSING_SHARE = 0.1  # use the same link lawfully: noise alone puts a few of tho
 GO_ROUND_LINKS = 30  # a way round has no more
 _KEY = ["from_link", "link_id"]  # of a breach; a one-way's has no `from_link`
 _NODES = ["link_id", "from_node", "to_node", AGAINST]
-_COUNTS = {"trips": pl.col("trip_id").n_unique(), "vehicles": pl.col("vehicle").n_unique()}
+COUNTS = {"trips": pl.col("trip_id").n_unique(), "vehicles": pl.col("vehicle").n_unique()}
 
 
 class MatchedTrips(NamedTuple):
@@ -32,6 +32,10 @@ class MatchedTrips(NamedTuple):
         flagged = self.routes.select((pl.col("wrong_way") + pl.col("banned_turns")).sum())
         return not flagged.collect().item()
 
+    def vehicles(self) -> pl.LazyFrame:
+        """Each `trip_id` with its `vehicle`."""
+        return self.routes.filter(piece=0).select("trip_id", vehicle=vehicle_of(self.routes))
+
 
 def mend(network: Network, driven: MatchedTrips) -> Network:
     """The network without the one-ways and bans that the fleet plainly ignores."""
@@ -41,7 +45,7 @@ def mend(network: Network, driven: MatchedTrips) -> Network:
     one_way = network.index_of(against["link_id"].sort().str.strip_suffix(":r"))
     found = breaches(links_with_contraflow(network, one_way), network.bans(), driven)
     enough = [pl.col("vehicles") >= LEAST_VEHICLES]
-    for count in _COUNTS:
+    for count in COUNTS:
         enough.append(pl.col(count) >= GO_ROUND_SHARE * pl.col(f"{count}_round"))
         enough.append(pl.col(count) >= PASSING_SHARE * pl.col(f"{count}_passing"))
     found = found.filter(enough)
@@ -57,9 +61,7 @@ def breaches(links: pl.DataFrame, bans: pl.DataFrame, driven: MatchedTrips) -> p
     """
     if AGAINST not in links:
         links = links.with_columns(pl.lit(None, pl.String).alias(AGAINST))
-    owners = (
-        driven.routes.filter(piece=0).select("trip_id", vehicle=vehicle_of(driven.routes)).collect()
-    )
+    owners = driven.vehicles().collect()
     legs = driven.traversals.select("trip_id", "piece", "link_id").with_row_index("at")
 
     def on(ids: pl.Series) -> pl.DataFrame:
@@ -69,7 +71,7 @@ def breaches(links: pl.DataFrame, bans: pl.DataFrame, driven: MatchedTrips) -> p
 
     against = links.drop_nulls(AGAINST)["link_id"]
     made = _made(on(pl.concat([against, bans["from_link"], bans["to_link"]])), bans)
-    counts = made.group_by(*_KEY, "lawful_link").agg(**_COUNTS)
+    counts = made.group_by(*_KEY, "lawful_link").agg(**COUNTS)
     counts = counts.filter(pl.col("trips") >= LEAST_TRIPS)
     made = made.join(counts, on=_KEY, how="semi", nulls_equal=True)
     ends = made.select(*_KEY, "lawful_link", "start", "end").unique()
@@ -82,7 +84,7 @@ def breaches(links: pl.DataFrame, bans: pl.DataFrame, driven: MatchedTrips) -> p
     }
     for name, trips in others.items():
         lawful = trips.join(made, on=[*_KEY, "trip_id"], how="anti", nulls_equal=True)
-        totals = lawful.group_by(_KEY).agg(**_COUNTS)
+        totals = lawful.group_by(_KEY).agg(**COUNTS)
         counts = counts.join(totals, on=_KEY, how="left", nulls_equal=True, suffix=name)
     counts = counts.with_columns(pl.col("^(trips|vehicles)_.*$").fill_null(0))
     return counts.drop("lawful_link").sort(-pl.col("trips").cast(pl.Int64), *_KEY)

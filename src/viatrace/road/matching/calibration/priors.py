@@ -2,13 +2,12 @@
 
 import numpy as np
 
-from viatrace.arrays import Floats, Ints, Records, run_of, totals
+from viatrace.arrays import Floats, run_of, totals
 from viatrace.road.matching.calibration.survey import Survey, sample_of
-from viatrace.road.matching.hmm.anchors import ANCHOR
-from viatrace.road.matching.hmm.candidates import find_candidates
+from viatrace.road.matching.hmm.candidates import links_near
 from viatrace.road.matching.hmm.costs import PRIORS, SHORTEST, USUAL_PRIOR
-from viatrace.road.matching.hmm.matcher import Hmm
-from viatrace.road.matching.hmm.roads import Roads, prepare
+from viatrace.road.matching.hmm.matcher import weigh
+from viatrace.road.matching.hmm.roads import prepare
 from viatrace.road.matching.hmm.viterbi import decode
 from viatrace.road.network import Network
 from viatrace.road.traces.trips import Traces
@@ -40,7 +39,7 @@ def choose_prior(network: Network, trips: Traces, survey: Survey) -> str:
         return USUAL_PRIOR
     batches, gain = -(-len(usable) // BATCH), np.empty(0)
     for batch in range(batches):
-        found = held_out_scores(network, sample.take(usable[batch::batches]), survey)
+        found = _held_out_scores(network, sample.take(usable[batch::batches]), survey)
         gain = np.append(gain, found[SHORTEST] - found[USUAL_PRIOR])
         lead = gain.mean() * np.sqrt(len(gain)) / (gain.std() + 1e-9)
         if len(gain) >= LEAST_SHARE * survey.trips and not -USUAL_LEAD < lead < SHORTEST_LEAD:
@@ -48,19 +47,21 @@ def choose_prior(network: Network, trips: Traces, survey: Survey) -> str:
     return SHORTEST if lead > SHORTEST_LEAD / 2 else USUAL_PRIOR
 
 
-def held_out_scores(network: Network, sample: Traces, survey: Survey) -> dict[str, Floats]:
+def _held_out_scores(network: Network, sample: Traces, survey: Survey) -> dict[str, Floats]:
     """For each prior, the share of each stretch's hidden fixes that its route passes."""
     first, last = sample.start[:-1], sample.start[1:] - 1
     shown = sample.fixes.take(np.column_stack([first, last]).ravel())
     ends = Traces(2 * np.arange(len(first) + 1), shown, np.arange(len(first)))
-    roads, noise = prepare(network, True), survey.noise.for_each(len(first))
-    anchors, candidates = Hmm().weigh(roads, survey.sensors.applied_to(ends), noise)
+    roads, noise = prepare(network, wrong_ways=True), survey.noise.for_each(len(first))
+    anchors, candidates = weigh(roads, survey.sensors.applied_to(ends), noise)
     hidden = np.unique(np.linspace(first + 1, last - 1, HIDDEN).round().astype(np.int64))
     stretch = np.searchsorted(first, hidden) - 1
-    fix, link = _links_near(roads, sample.fixes.take(hidden), survey.noise.sigma_m)
+    x, y = sample.fixes["x"][hidden], sample.fixes["y"][hidden]
+    near = links_near(roads, x, y, FOUND_M + FOUND_SIGMAS * survey.noise.sigma_m)
+    fix, link = run_of(near.start), near.items["link"]
 
     def score(prior: str) -> Floats:
-        roads = prepare(network, True, prior)
+        roads = prepare(network, wrong_ways=True, prior=prior)
         # Only the cheapest route is wanted, not its rivals.
         costs = roads.costs._replace(beam=1.0, wide_beam=0.0)
         legs = decode(roads, anchors, candidates, costs).legs
@@ -69,12 +70,3 @@ def held_out_scores(network: Network, sample: Traces, survey: Survey) -> dict[st
         return totals(stretch, passed.astype(float)) / np.bincount(stretch)
 
     return {prior: score(prior) for prior in PRIORS}
-
-
-def _links_near(roads: Roads, fixes: Records, sigma_m: float) -> tuple[Ints, Ints]:
-    """Pairs of a fix and a link that passes it."""
-    anchors = np.zeros(len(fixes), ANCHOR)
-    anchors["x"], anchors["y"] = fixes["x"], fixes["y"]
-    anchors["reach_m"] = FOUND_M + FOUND_SIGMAS * sigma_m
-    start, near = find_candidates(roads, anchors)
-    return run_of(start), near["link"]

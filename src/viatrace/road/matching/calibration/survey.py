@@ -10,6 +10,7 @@ from viatrace.road.matching.engine import run
 from viatrace.road.matching.hmm.candidates import distance_to_road
 from viatrace.road.matching.hmm.matcher import Hmm
 from viatrace.road.matching.hmm.roads import Roads
+from viatrace.road.network.units import KMH_PER_KNOT, KMH_PER_MPH
 from viatrace.road.traces.trips import Traces
 
 # The sample is this share of the fixes, within these bounds, taken in stretches of trips.
@@ -20,8 +21,9 @@ ROUNDS = 6
 SETTLED = 1.15
 NEAR_M = 150.0
 SPARSE_S = 25.0
-MEDIAN_SIGMAS = 0.6745
-SPEED_UNITS = {"m/s": 1.0, "km/h": 1 / 3.6, "mph": 0.44704, "knots": 0.51444}
+MEDIAN_SIGMAS = 0.6745  # the median size of a normal error
+# Each in metres a second.
+SPEED_UNITS = {"m/s": 1.0, "km/h": 1 / 3.6, "mph": KMH_PER_MPH / 3.6, "knots": KMH_PER_KNOT / 3.6}
 # Steps shorter than this show no direction or speed through the noise.
 CLEAR_STEP_M = 20.0
 
@@ -53,7 +55,7 @@ class Survey(NamedTuple):
     timed: bool = True  # whether all of them have times
 
 
-def survey(roads: Roads, trips: Traces, all_fixes: int, hmm: Hmm) -> Survey:
+def survey(roads: Roads, trips: Traces, all_fixes: int) -> Survey:
     """Estimate by matching a sample of `trips` until its residuals agree with the noise assumed."""
     within = np.ones(len(trips.fixes) - 1, np.bool_)
     within[trips.start[1:-1] - 1] = False
@@ -71,7 +73,7 @@ def survey(roads: Roads, trips: Traces, all_fixes: int, hmm: Hmm) -> Survey:
     noise = Noise(max(LEAST_SIGMA_M, first_m * (1 + first_m / 30)))  # a wrong road is often nearer
     for _ in range(ROUNDS):
         assumed, each = noise, noise.for_each(len(sample.vehicle))
-        noise = pooled(residual_sums(sample, run(hmm, roads, sample, each).points, each), assumed)
+        noise = pooled(residual_sums(sample, run(Hmm(), roads, sample, each).points, each), assumed)
         if abs(np.log(noise.sigma_m / assumed.sigma_m)) < np.log(SETTLED):
             break
     time_s, sizes = trips.fixes["time_s"], np.diff(trips.start)
@@ -96,9 +98,10 @@ def _check_sensors(trips: Traces, within: Flags) -> Sensors:
     """Hold the speed and heading columns against the vehicle's own movement."""
     fixes = trips.fixes
     east_m, north_m = np.diff(fixes["x"]), np.diff(fixes["y"])
-    clear = within & (np.hypot(east_m, north_m) > CLEAR_STEP_M)
-    clear = clear if clear.sum() >= 5 else within & (np.hypot(east_m, north_m) > CLEAR_STEP_M / 4)
-    speed_ms = np.hypot(east_m, north_m)[clear] / np.diff(fixes["time_s"])[clear]
+    step_m = np.hypot(east_m, north_m)
+    clear = within & (step_m > CLEAR_STEP_M)
+    clear = clear if clear.sum() >= 5 else within & (step_m > CLEAR_STEP_M / 4)
+    speed_ms = step_m[clear] / np.diff(fixes["time_s"])[clear]
     stated = (fixes["speed"][:-1] + fixes["speed"][1:])[clear] / 2
     unit = None
     if (stated > 0).sum() > len(stated) / 2:

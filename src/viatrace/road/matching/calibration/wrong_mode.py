@@ -18,7 +18,6 @@ from viatrace.road.matching.hmm.roads import prepare
 from viatrace.road.network import Network
 from viatrace.road.network.profiles.profile import PATH_CLASSES
 from viatrace.road.network.read import is_for_cars_by_default, read_again
-from viatrace.road.traces.partitions import Partition
 from viatrace.road.traces.trips import Status, Traces
 from viatrace.settings import Mode
 
@@ -42,12 +41,11 @@ class _Fit(NamedTuple):
     path_share: float
 
 
-def check_mode(network: Network, partitions: list[Partition]) -> list[Finding]:
+def check_mode(network: Network, trips: Traces) -> list[Finding]:
     """Refuse riders or walkers that are about to be matched as cars, or else voice any doubt.
 
     Traces that are in doubt are no ground for mending the map.
     """
-    trips = next(p.cleaned for p in partitions if p.cleaned is not None).trips
     usual_kmh, kmh, km = _speeds(trips)
     if network.profile.active:
         if not kmh > TOO_FAST_KMH[network.mode]:
@@ -121,7 +119,7 @@ def _fit(network: Network, source: Network, sample: Traces) -> _Fit:
     degrees = source.projection.to_degrees(fixes["x"], fixes["y"])
     fixes["x"], fixes["y"] = network.projection.to_metres(*degrees)
     roads, sample = prepare(network), sample._replace(fixes=fixes)
-    found = survey(roads, sample, len(fixes), Hmm())
+    found = survey(roads, sample, len(fixes))
     noise = found.noise.for_each(len(sample.vehicle))
     points, legs = run(Hmm(), roads, found.sensors.applied_to(sample), noise)
     distance_m = np.where(points["status"] == Status.MATCHED, np.abs(points["left_m"]), FAR_M)

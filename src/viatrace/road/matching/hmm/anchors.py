@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from viatrace.arrays import Ints, Record, Records, record
+from viatrace.arrays import Flags, Floats, Ints, Record, Records, record
 from viatrace.jit import hot, kernel
 from viatrace.road.matching.hmm.costs import Costs
 from viatrace.road.matching.hmm.stands import next_stand
+from viatrace.road.traces.filters import TRIP_GAP_S
 from viatrace.road.traces.trips import Traces
 
 # Per trip. `drift` is the share of the variance that persists, fading over `drift_s`.
@@ -47,11 +48,17 @@ HEADING_MS = 2.0
 SURGE_MS = 8.0
 LONGEST_STEP_S = 240.0
 PEAK_STEPS, PEAK_STEP_S = 4, 20.0
+# The way through a spike is this many times the way past it, plus a distance and some noise.
+SPIKE_DETOUR, SPIKE_M, SPIKE_SIGMAS = 1.6, 100.0, 4.0
 
 
 class Anchors(NamedTuple):
     start: Ints  # (trips + 1,)
     items: Records
+
+    def parked(self) -> Flags:
+        """The trips that are one long stand."""
+        return (np.diff(self.start) == 1) & (self.items["span_s"][self.start[:-1]] >= TRIP_GAP_S)
 
 
 def find_anchors(trips: Traces, noise: Records, costs: Costs) -> Anchors:
@@ -59,6 +66,16 @@ def find_anchors(trips: Traces, noise: Records, costs: Costs) -> Anchors:
     anchors = Anchors(np.zeros(len(trips.start), np.int64), np.zeros(len(trips.fixes), ANCHOR))
     _find_anchors(trips, noise, costs, anchors)
     return Anchors(anchors.start, anchors.items[: anchors.start[-1]])
+
+
+def spikes(x: Floats, y: Floats, trip: Ints, sigma_m: Floats | float) -> Flags:
+    """The fixes that lie far from both their neighbours."""
+    place = x + 1j * y
+    before, after = np.roll(place, 1), np.roll(place, -1)
+    through_m, past_m = np.abs(place - before) + np.abs(after - place), np.abs(after - before)
+    inside = (np.roll(trip, 1) == trip) & (np.roll(trip, -1) == trip)
+    inside[[0, -1]] = False
+    return inside & (through_m > SPIKE_DETOUR * past_m + SPIKE_M + SPIKE_SIGMAS * sigma_m)
 
 
 @kernel
@@ -79,7 +96,7 @@ def _find_anchors(trips: Traces, noise: Records, costs: Costs, anchors: Anchors)
                 _absorb(items[count - 2], items[count - 1])
                 count -= 1
         if costs.merge_m:
-            count = _merge_stands(items, first, count, fixes, costs)
+            count = _merge_stands(items, first, count, costs)
         anchors.start[trip + 1] = count
         for anchor in range(first, count):
             _describe(items[anchor], fixes, noise[trip], costs)
@@ -117,7 +134,7 @@ def _absorb(a: Record, b: Record) -> None:
 
 
 @hot
-def _merge_stands(items: Records, first: int, end: int, fixes: Records, costs: Costs) -> int:
+def _merge_stands(items: Records, first: int, end: int, costs: Costs) -> int:
     """Make one anchor of each stand, and return where the anchors now end."""
     count = at = first
     while at < end:

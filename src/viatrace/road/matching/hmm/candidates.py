@@ -37,14 +37,21 @@ def find_candidates(roads: Roads, anchors: Records, most: int = MAX_PER_ANCHOR) 
     return Candidates(found.start, found.items[: found.start[-1]])
 
 
+def links_near(
+    roads: Roads, x: Floats, y: Floats, reach_m: float, most: int = MAX_PER_ANCHOR
+) -> Candidates:
+    """The same for bare points."""
+    anchors = np.zeros(len(x), ANCHOR)
+    anchors["x"], anchors["y"], anchors["reach_m"] = x, y, reach_m
+    return find_candidates(roads, anchors, most)
+
+
 def distance_to_road(roads: Roads, x: Floats, y: Floats, reach_m: float) -> Floats:
     """Metres from each point to the nearest road, or `reach_m` if that is less."""
     distance_m = np.full(len(x), float(reach_m))
     for within_m in sorted({min(USUAL_REACH_M, reach_m), reach_m}):
         far = np.flatnonzero(distance_m == reach_m)
-        anchors = np.zeros(len(far), ANCHOR)
-        anchors["x"], anchors["y"], anchors["reach_m"] = x[far], y[far], within_m
-        start, nearest = find_candidates(roads, anchors, 1)
+        start, nearest = links_near(roads, x[far], y[far], within_m, 1)
         distance_m[far[np.diff(start) > 0]] = np.hypot(nearest["left_m"], nearest["ahead_m"])
     return distance_m
 
@@ -63,7 +70,7 @@ def _find(
 
 
 @hot
-def squared_m2(candidate: Record) -> float:
+def _squared_m2(candidate: Record) -> float:
     """The squared distance between a candidate and its anchor."""
     return candidate.left_m**2 + candidate.ahead_m**2
 
@@ -97,7 +104,7 @@ def _scan_cells(grid: Grid, anchor: Record, slot: Ints, items: Records, first: i
                 if not (first <= at < end and items[at].link == segment.link):
                     at = slot[segment.link] = end
                     end += 1
-                elif distance_m2 >= squared_m2(items[at]):
+                elif distance_m2 >= _squared_m2(items[at]):
                     continue
                 new = items[at]
                 new.link, new.offset_m, new.cost = segment.link, segment.along_m + on_m, 0.0
@@ -127,7 +134,7 @@ def _nearest_first(items: Records, first: int, end: int, most: int) -> None:
     for place in range(first, first + most):
         nearest = place
         for other in range(place + 1, end):
-            if squared_m2(items[other]) < squared_m2(items[nearest]):
+            if _squared_m2(items[other]) < _squared_m2(items[nearest]):
                 nearest = other
         items[end] = items[place]
         items[place] = items[nearest]

@@ -89,6 +89,7 @@ class Costs(NamedTuple):
 
 
 COSTS = Costs()
+EVERY_FIX = COSTS._replace(merge_m=0.0, merge_sigmas=0.0)  # gives each an anchor of its own
 
 # What travellers seek in a route, as the costs that differ. Most keep to main roads with few turns,
 # and sometimes go out of their way; others take the shortest way.

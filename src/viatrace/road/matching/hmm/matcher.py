@@ -26,15 +26,16 @@ class Hmm(Matcher):
     trim_sigmas: float = 2.6
 
     def paths(self, roads: Roads, trips: Traces, noise: Records) -> tuple[Anchors, Paths]:
-        anchors, candidates = self.weigh(roads, trips, noise)
+        anchors, candidates = weigh(roads, trips, noise)
         return anchors, decode(roads, anchors, candidates, roads.costs)
 
-    def weigh(self, roads: Roads, trips: Traces, noise: Records) -> tuple[Anchors, Candidates]:
-        """What the search goes by. A neural matcher adds its own costs to these."""
-        anchors = find_anchors(trips, noise, roads.costs)
-        candidates = find_candidates(roads, anchors.items)
-        _weigh_motion(roads.links, anchors.items, candidates, roads.costs)
-        return anchors, candidates
+
+def weigh(roads: Roads, trips: Traces, noise: Records) -> tuple[Anchors, Candidates]:
+    """What the search goes by. A neural matcher adds its own costs to these."""
+    anchors = find_anchors(trips, noise, roads.costs)
+    candidates = find_candidates(roads, anchors.items)
+    _weigh_motion(roads.links, anchors.items, candidates, roads.costs)
+    return anchors, candidates
 
 
 def make(name: str, job: object) -> Hmm:

@@ -7,7 +7,7 @@ from torch import nn
 
 from viatrace.arrays import Flags, Records
 from viatrace.road.matching.hmm.anchors import Anchors
-from viatrace.road.matching.hmm.matcher import Hmm
+from viatrace.road.matching.hmm.matcher import weigh
 from viatrace.road.matching.hmm.roads import Roads
 from viatrace.road.matching.hmm.viterbi import decode
 from viatrace.road.matching.neural.design import Design
@@ -41,7 +41,7 @@ class NeuralMatcher(Matcher):
 
     def paths(self, roads: Roads, trips: Traces, noise: Records) -> tuple[Anchors, Paths]:
         """The connected paths that agree best with the network, with an anchor for each fix."""
-        anchors, candidates = Hmm().weigh(roads, trips, noise)
+        anchors, candidates = weigh(roads, trips, noise)
         resting = at_rest(anchors, noise)
         still = _held_still(trips, anchors.items, resting)
         trace = read_trace(still, noise, roads.costs, self.design.long_steps)

@@ -10,7 +10,6 @@ from viatrace.road.matching.neural.timing.choice import choose_places
 from viatrace.road.matching.neural.timing.course import Course
 from viatrace.road.matching.neural.timing.smoother import smooth
 from viatrace.road.matching.paths import Paths
-from viatrace.road.traces.filters import TRIP_GAP_S
 from viatrace.road.traces.trips import Traces
 
 # A fix goes by geometry if the network gives no link on the path this much probability.
@@ -25,7 +24,7 @@ def at_rest(anchors: Anchors, noise: Records) -> Flags:
     """The anchors whose fixes wander about one place, or that are a whole parked trip."""
     trip = run_of(anchors.start)
     wanders = anchors.items["scatter_m2"] > (WANDERING_SIGMAS * noise["sigma_m"][trip]) ** 2
-    return wanders | (np.diff(anchors.start)[trip] == 1) & (anchors.items["span_s"] >= TRIP_GAP_S)
+    return wanders | anchors.parked()[trip]
 
 
 def pin_fixes(

@@ -9,9 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from viatrace.arrays import Flags, Floats, Ints, Records, run_of, runs_and_places
-from viatrace.road.matching.baselines.classic import EVERY_FIX, spikes
-from viatrace.road.matching.hmm.anchors import find_anchors
-from viatrace.road.matching.hmm.costs import Costs
+from viatrace.road.matching.hmm.anchors import find_anchors, spikes
+from viatrace.road.matching.hmm.costs import EVERY_FIX, Costs
 from viatrace.road.matching.neural.shortlist import SIGHTING
 from viatrace.road.traces.trips import Traces
 

@@ -14,12 +14,11 @@ from viatrace.arrays import Ints
 from viatrace.io.results import Account, Finding, TrainedMatcher, headline, note
 from viatrace.io.scratch import Scratch
 from viatrace.io.tables import Source, files_on_disk
-from viatrace.road.matching.calibration.coverage import checked_batches
 from viatrace.road.matching.calibration.survey import Survey
 from viatrace.road.matching.engine import run
 from viatrace.road.matching.hmm.matcher import Hmm
 from viatrace.road.matching.hmm.roads import Roads, prepare
-from viatrace.road.matching.match import survey_fleet
+from viatrace.road.matching.intake import take_in
 from viatrace.road.matching.neural.design import REVISION, Design, Plan, Schedule
 from viatrace.road.matching.neural.examples import Driven, draw_fleets, drive_fleets, make_examples
 from viatrace.road.matching.neural.fitting import FittedNet, Lesson, fit
@@ -29,7 +28,6 @@ from viatrace.road.matching.neural.matcher import NeuralMatcher
 from viatrace.road.matching.protocol import Matcher
 from viatrace.road.network import Network
 from viatrace.road.torch_support import choose_device, pack_weights, weights_of
-from viatrace.road.traces.partitions import partition_fixes
 from viatrace.settings import Settings
 from viatrace.version import __version__
 
@@ -45,15 +43,8 @@ class Sample(NamedTuple):
 
     @classmethod
     def of(cls, gps: Source, network: Network, settings: Settings) -> Self:
-        roads = prepare(network, wrong_ways=True)
-        assert network.projection is not None
-        partitioned = partition_fixes(
-            checked_batches(gps, network, settings),
-            Scratch("like", [], settings),
-            network.profile.motion,
-        )
-        found = survey_fleet(roads, network.projection, partitioned)
-        return cls(found, list(map(str, files_on_disk(gps))))
+        survey = take_in(gps, network, settings, Scratch("like", [], settings)).survey
+        return cls(survey, list(map(str, files_on_disk(gps))))
 
 
 class _Fitter(NamedTuple):

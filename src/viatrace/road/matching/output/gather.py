@@ -14,7 +14,7 @@ from viatrace.progress import track
 from viatrace.road.link_times.tables import time_tables
 from viatrace.road.matching.hmm.roads import Roads
 from viatrace.road.matching.output.tables import STATUS_NAMES
-from viatrace.road.matching.partition import Tables
+from viatrace.road.matching.partition import Tables, scan_part
 from viatrace.road.network import Network
 from viatrace.road.network.contraflow import links_with_contraflow
 
@@ -28,12 +28,12 @@ def gather(
     """The tables, which stay on disk if there is a `folder`, and the count of each status."""
     tally: Counter[str] = Counter()
     for part in parts:
-        tally.update(dict(read_part(part, "tally").iter_rows()))
+        tally.update(dict(_read(part, "tally").iter_rows()))
 
     tables: dict[str, Any] = {}
     for name in ("routes", "points", "traversals", "vehicles"):
         if folder is None:
-            tables[name] = pl.concat((read_part(part, name) for part in parts), how=_JOINED)
+            tables[name] = pl.concat((_read(part, name) for part in parts), how=_JOINED)
         else:
             files = [part / f"{name}.parquet" for part in parts if isinstance(part, Path)]
             tables[name] = _scanned(files)
@@ -41,7 +41,7 @@ def gather(
         tables["points"] = _in_input_order(tables["points"], rows, folder)
     elif len(parts) > 1:
         tables["points"] = tables["points"].sort("row")
-    lawful, wrong = np.split(count_trips(parts, len(roads.links)), [len(network)])
+    lawful, wrong = np.split(_count_trips(parts, len(roads.links)), [len(network)])
     links = links_with_contraflow(network, roads.against[wrong > 0]).clone()
     tables["links"] = links.insert_column(
         -1, pl.Series("trips", np.append(lawful, wrong[wrong > 0]))
@@ -52,18 +52,16 @@ def gather(
     return tables, {name: tally[name] for name in STATUS_NAMES if tally[name] or name == "matched"}
 
 
-def count_trips(parts: Sequence[Tables | Path], links: int) -> Ints:
+def _count_trips(parts: Sequence[Tables | Path], links: int) -> Ints:
     """How many trips drove each link."""
     trips = np.zeros(links, np.int64)
-    for usage in (read_part(part, "usage") for part in parts):
+    for usage in (_read(part, "usage") for part in parts):
         trips[usage["link"].to_numpy()] += usage["trips"].to_numpy()
     return trips
 
 
-def read_part(part: Tables | Path, name: str) -> pl.DataFrame:
-    if isinstance(part, Path):
-        return pl.read_parquet(part / f"{name}.parquet", glob=False)
-    return part[name]
+def _read(part: Tables | Path, name: str) -> pl.DataFrame:
+    return scan_part(part, name).collect() if isinstance(part, Path) else part[name]
 
 
 def _scanned(files: list[Path]) -> pl.LazyFrame:

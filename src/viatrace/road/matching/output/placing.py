@@ -13,7 +13,6 @@ from viatrace.road.matching.hmm.roads import Roads
 from viatrace.road.matching.output.trimming import trim
 from viatrace.road.matching.paths import Paths
 from viatrace.road.network.arrays import Shapes
-from viatrace.road.traces.filters import TRIP_GAP_S
 from viatrace.road.traces.trips import Status, Traces
 
 POINT = record(
@@ -65,18 +64,12 @@ def place(roads: Roads, trips: Traces, anchors: Anchors, paths: Paths, trim_m: F
         points,
         driven,
     )
-    parked = _parked(anchors)
+    parked = anchors.parked()
     if parked.any():
         driven &= ~parked[paths.legs["trip"]]
         still = np.repeat(parked, np.diff(trips.start))
         points["status"][still], points["link"][still] = Status.PARKED, -1
     return Placed(points, paths.legs.compress(driven))
-
-
-def _parked(anchors: Anchors) -> Flags:
-    """The trips that are one long stand."""
-    first = anchors.items[anchors.start[:-1]]
-    return (np.diff(anchors.start) == 1) & (first["span_s"] >= TRIP_GAP_S)
 
 
 @kernel
