@@ -1,7 +1,5 @@
 """Running a matcher over trips, and re-running it where a vehicle's noise proves different."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from viatrace.arrays import Ints, Records
@@ -13,8 +11,9 @@ from viatrace.road.traces.trips import Traces
 
 # Few enough fixes for their candidates to stay small, whatever the noise.
 CHUNK_FIXES = 16_384
-# A trip is matched again if its noise is off by more than this factor, at most this often.
-TOLERATED = 1.25
+# A trip is matched again if its noise is off by more than this factor, or its drift by more than
+# this share; at most this often.
+TOLERATED, TOLERATED_DRIFT = 1.25, 0.4
 RETRIES = 3
 MOST_TRIM_M = 40.0
 
@@ -40,7 +39,7 @@ def run_calibrated(
     for retry in range(RETRIES + 1):
         noise = by_vehicle(residual_sums(trips, placed.points, used), trips.vehicle, fleet)
         off = np.abs(np.log(noise["sigma_m"] / used["sigma_m"])) > np.log(TOLERATED)
-        again = np.flatnonzero(off | (np.abs(noise["drift"] - used["drift"]) > 0.4))
+        again = np.flatnonzero(off | (np.abs(noise["drift"] - used["drift"]) > TOLERATED_DRIFT))
         if retry == RETRIES or not len(again):
             noise[again] = used[again]  # it has not settled, so report what the routes assumed
             break
@@ -55,6 +54,6 @@ def run_calibrated(
     return placed, noise
 
 
-def _chunks(start: Ints) -> Iterator[Ints]:
+def _chunks(start: Ints) -> list[Ints]:
     cuts = np.flatnonzero(np.diff(start[:-1] // CHUNK_FIXES)) + 1
-    yield from np.split(np.arange(len(start) - 1), cuts)
+    return np.split(np.arange(len(start) - 1), cuts)

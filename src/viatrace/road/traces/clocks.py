@@ -8,7 +8,8 @@ import polars as pl
 from viatrace.errors import InputError
 from viatrace.io.tables import Table
 from viatrace.road.network.arrays import Projection
-from viatrace.road.traces.filters import NOISE_ALLOWANCE_M, TOP_SPEED_MS, TRIP_GAP_S
+from viatrace.road.network.profiles import CAR
+from viatrace.road.traces.filters import NOISE_ALLOWANCE_M, TRIP_GAP_S
 
 _SECOND = 1_000_000
 _DAY, _QUARTER_HOUR = 86_400 * _SECOND, 900 * _SECOND
@@ -124,7 +125,7 @@ def _refuse_mixed_hours(fixes: pl.DataFrame, id_name: str, projection: Projectio
     fixes = fixes.sort("trace", "time")
     x, y = projection.to_metres(fixes["lon"].to_numpy(), fixes["lat"].to_numpy())
     step_m = pl.Series(np.hypot(np.diff(x, prepend=x[:1]), np.diff(y, prepend=y[:1])))
-    reach_m = TOP_SPEED_MS * _TIME.diff().over("trace") / _SECOND + NOISE_ALLOWANCE_M
+    reach_m = CAR.motion.top_speed_ms * _TIME.diff().over("trace") / _SECOND + NOISE_ALLOWANCE_M
     jumps = fixes.with_columns(jump=pl.lit(step_m.fill_nan(None)) > reach_m)
     jump = pl.col("jump")
     mixed = jumps.filter(((jump.sum() >= MIXED_STEPS) & (jump.mean() > MIXED_SHARE)).over("trace"))

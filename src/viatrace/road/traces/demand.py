@@ -23,6 +23,7 @@ JAM_WAVELENGTH_M = 2500.0
 SHORTEST_SHARE = 0.25
 TRIES = 200
 ENDS_TRIED = 500  # from one origin, for a path that makes a marked turn
+SPARE_WINDOWS = 10_000  # so that trips on a small map seldom share a perturbation
 _ANY = np.empty(0, np.bool_)
 
 
@@ -84,22 +85,18 @@ class Router:
         origins: int,
     ) -> None:
         self.graph, self.turns, self.cost, self.rng = network.graph, turns, cost, rng
-        self.origins, self.longest_m, self.tree = (
-            origins,
-            fleet.longest_km * 1000.0,
-            new_tree(turns),
-        )
+        self.origins, self.longest_m = origins, fleet.longest_km * 1000.0
+        self.tree = new_tree(turns)
         # Each trip reads its own window of one long draw, which costs far less than a draw each.
-        noise = rng.standard_normal(2 * len(cost) + 10_000)
+        noise = rng.standard_normal(2 * len(cost) + SPARE_WINDOWS)
         self.factors = np.maximum(1 + fleet.perturbation * noise, 0.1)
         self.path = np.empty(len(cost) + 1, np.int32)
 
     def draw(self, marked: Flags | None = None) -> Ints:
         """A path; one that makes a `marked` turn, away from its ends, if those are given."""
         for _ in range(TRIES):
-            if len(
-                path := self._from(int(self.rng.integers(self.origins)), self.longest_m, marked)
-            ):
+            path = self._from(int(self.rng.integers(self.origins)), self.longest_m, marked)
+            if len(path):
                 break
         return path
 
@@ -114,7 +111,7 @@ class Router:
         return path[:0]
 
     def _from(self, origin: int, limit_m: float, marked: Flags | None = None) -> Ints:
-        window = self.rng.integers(len(self.cost) + 10_000)
+        window = self.rng.integers(len(self.cost) + SPARE_WINDOWS)
         cost = self.cost * self.factors[window : window + len(self.cost)]
         ask, wanted = _Ask(origin, limit_m, self.rng.random()), _ANY if marked is None else marked
         size = _draw_path(self.turns, self.graph.reverse, cost, wanted, ask, self.tree, self.path)

@@ -17,10 +17,8 @@ from viatrace.road.traces.fleet import Fleet
 
 WAIT_S = 10.0, 90.0
 LONG_STOP_S = 120.0, 540.0  # under the ten minutes that end a trip
-WANDER_S, MOST_WANDER_M = (
-    30.0,
-    60.0,
-)  # how long an error at rest persists, and its largest deviation
+# How long an error at rest persists, and its largest deviation.
+WANDER_S, MOST_WANDER_M = 30.0, 60.0
 # A traveller's speed, as a share of the link's.
 PACE = {"car": (0.75, 1.05), "bicycle": (0.7, 1.5), "foot": (0.75, 1.25)}
 # With no signals, riders and walkers stop this much less often and for this much less time.

@@ -9,14 +9,12 @@ import numpy as np
 
 from viatrace.arrays import Flags, Floats, Ints, Records
 from viatrace.jit import hot, kernel
-from viatrace.road.network.profiles import CAR
 from viatrace.road.traces.trips import Status
 
-TOP_SPEED_MS = CAR.motion.top_speed_ms
 NOISE_ALLOWANCE_M = 120.0
 # A jump that the trace does not come back from is kept, for the matcher to bridge or break at.
 # It counts as this many dropped fixes: so up to 4 wild fixes go at an end, and 8 in the middle.
-JUMP_PRICE = 4.5
+JUMP_COST = 4.5
 LOOK_BACK = 10
 LEAP_FACTOR, LEAP_M = 3.0, 40.0
 TRIP_GAP_S = 600.0
@@ -98,7 +96,7 @@ def _keep_best_chain(
             if k - j - 1 >= cost[k]:
                 break
             through = cost[j] + (k - j - 1) + 1e-9 * _apart_m(fixes, usable[j], usable[k])
-            through += 0.0 if _reachable(fixes, usable[j], usable[k], top_ms) else JUMP_PRICE
+            through += 0.0 if _reachable(fixes, usable[j], usable[k], top_ms) else JUMP_COST
             if through < cost[k]:
                 cost[k], before[k] = through, j
         if cost[k] + (count - 1 - k) < least:

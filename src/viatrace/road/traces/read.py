@@ -93,9 +93,9 @@ def _layout(source: Source, settings: Settings) -> Schema:
         return POLYLINES
     if "time" not in first.headers and settings.columns.get("time") != "":
         _refuse_unread_times(first, others)
-    if _IDS & set(first.headers) or settings.columns.get("vehicle_id") == "":
-        return fixes if _IDS & set(first.headers) else replace(fixes, from_file="vehicle_id")
-    theirs = _vehicle_column(first, others)
+    if _IDS & set(first.headers):
+        return fixes
+    theirs = None if settings.columns.get("vehicle_id") == "" else _vehicle_column(first, others)
     if theirs is None:
         return replace(fixes, from_file="vehicle_id")
     if theirs.lower() != "id":

@@ -7,8 +7,9 @@ import numpy as np
 
 from viatrace.arrays import Ints, Records, ranges, record, starts_of
 
-# `heading` is in degrees clockwise from north, and `speed` in the file's own unit. These two and
-# `accuracy` are NaN where unknown. An `untimed` fix has a made-up time, which only keeps the order.
+# `heading` is in degrees clockwise from north, and `speed` in any unit until `Sensors` is applied.
+# These two and `accuracy` are NaN where unknown. An `untimed` fix has a made-up time, which only
+# keeps the order.
 FIX = record(
     x=np.float64,
     y=np.float64,

@@ -100,7 +100,7 @@ def prepare(network: Network, wrong_ways: bool = False, prior: str = USUAL_PRIOR
         made[wrong_ways, prior] = (
             lay_out(network, costs, wrong_ways)
             if prior == USUAL_PRIOR
-            else with_costs(prepare(network, wrong_ways), costs)
+            else _with_costs(prepare(network, wrong_ways), costs)
         )
     return made[wrong_ways, prior]
 
@@ -126,7 +126,7 @@ def lay_out(network: Network, costs: Costs, wrong_ways: bool = False) -> Roads:
     lon, lat = network.projection.to_degrees(shapes.x, shapes.y)
     links["covered"] = network.tunnels[row]
     stroke_m, follows = find_strokes(graph, own)
-    unpriced = Roads(
+    uncosted = Roads(
         links,
         np.empty(0, TURN),
         grid,
@@ -142,7 +142,7 @@ def lay_out(network: Network, costs: Costs, wrong_ways: bool = False) -> Roads:
         against=against,
         costs=costs,
     )
-    return with_costs(unpriced, costs)
+    return _with_costs(uncosted, costs)
 
 
 def _unknown_speeds(network: Network) -> Flags:
@@ -150,7 +150,7 @@ def _unknown_speeds(network: Network) -> Flags:
     return network.links.select(assumed).to_series().to_numpy()
 
 
-def with_costs(roads: Roads, costs: Costs) -> Roads:
+def _with_costs(roads: Roads, costs: Costs) -> Roads:
     """The same roads under other costs."""
     links, own = roads.links.copy(), roads.lawful_links
     stroke_m = roads.stroke_m.clip(0, LONG_STROKE_M) + SHORT_STROKE_M

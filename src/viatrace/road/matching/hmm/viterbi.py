@@ -6,17 +6,13 @@ import math
 
 import numpy as np
 
-from viatrace.arrays import Records
+from viatrace.arrays import Ints
 from viatrace.jit import hot, kernel
 from viatrace.road.matching.hmm.anchors import Anchors
 from viatrace.road.matching.hmm.backtrack import read_path
 from viatrace.road.matching.hmm.candidates import Candidates
 from viatrace.road.matching.hmm.costs import Costs
-from viatrace.road.matching.hmm.lattice import (
-    MAX_LIVE,
-    Lattice,
-    new_lattice,
-)
+from viatrace.road.matching.hmm.lattice import MAX_LIVE, Lattice, new_lattice
 from viatrace.road.matching.hmm.moves import SearchInput, adrift_cost, idle_cost
 from viatrace.road.matching.hmm.roads import Roads
 from viatrace.road.matching.hmm.spreading import begin_afresh, seed, spread
@@ -45,8 +41,8 @@ def decode(roads: Roads, anchors: Anchors, candidates: Candidates, costs: Costs)
 @kernel
 def _decode(
     problem: SearchInput,
-    trip_start: Records,
-    candidate_start: Records,
+    trip_start: Ints,
+    candidate_start: Ints,
     top_speed_ms: float,
     lattice: Lattice,
     paths: Paths,
@@ -73,7 +69,7 @@ def _search(
     lattice: Lattice,
     first: int,
     end: int,
-    candidate_start: Records,
+    candidate_start: Ints,
     top_speed_ms: float,
 ) -> int:
     """Search one trip's anchors, and return its best hypothesis."""

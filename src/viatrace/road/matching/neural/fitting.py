@@ -35,7 +35,7 @@ LEAST_GAIN = 0.002
 LEAST_PROBABILITY = 1e-5
 
 
-class Lesson(NamedTuple):
+class TrainingSet(NamedTuple):
     """Examples, and which of their stretches to train and to validate on."""
 
     examples: Examples
@@ -56,25 +56,25 @@ def new_model(design: Design, links: int, seed: int) -> nn.Module:
 
 
 def fit(
-    lesson: Lesson, design: Design, training: Schedule, seed: int, checkpoint: Path, label: str
+    data: TrainingSet, design: Design, schedule: Schedule, seed: int, checkpoint: Path, label: str
 ) -> FittedNet:
     """Train, with a checkpoint after every epoch. Resuming from it gives the very same model."""
-    links, device = lesson.links, choose_device()
+    links, device = data.links, choose_device()
     model, best = new_model(design, links, seed).to(device), new_model(design, links, seed)
-    adam = torch.optim.Adam(model.parameters(), weight_decay=training.l2, fused=True)
+    adam = torch.optim.Adam(model.parameters(), weight_decay=schedule.l2, fused=True)
     average = AveragedModel(model, device, avg_fn=_running_mean)
     parts: dict[str, Any] = {"model": model, "average": average, "best": best, "adam": adam}
     history = (load_checkpoint(checkpoint, parts) or {"history": []})["history"]
     with repeatable(seed):
-        for epoch in track(range(len(history), training.epochs), label):
+        for epoch in track(range(len(history), schedule.epochs), label):
             losses = [row["validation_loss"] for row in history]
-            if has_stalled(losses, training.patience):
+            if has_stalled(losses, schedule.patience):
                 break
-            rate = training.learning_rate / 2 ** (epoch // training.halve_every)
+            rate = schedule.learning_rate / 2 ** (epoch // schedule.halve_every)
             adam.param_groups[0]["lr"] = rate
             rng = np.random.default_rng([seed, epoch])
-            loss = _train_epoch(model, average, adam, lesson, training, rng)
-            scores = assess(average.module, lesson.examples, lesson.graph, lesson.validation)
+            loss = _train_epoch(model, average, adam, data, schedule, rng)
+            scores = assess(average.module, data.examples, data.graph, data.validation)
             if scores["loss"] < min(losses, default=math.inf):
                 best.load_state_dict(average.module.state_dict())
             row = {"epoch": epoch + 1, "learning_rate": rate, "training_loss": loss}
@@ -98,26 +98,26 @@ def _train_epoch(
     model: nn.Module,
     average: AveragedModel,
     adam: torch.optim.Optimizer,
-    lesson: Lesson,
-    training: Schedule,
+    data: TrainingSet,
+    schedule: Schedule,
     rng: np.random.Generator,
 ) -> float:
     """Read one window of every training stretch, and return the mean loss."""
-    evidence, order = lesson.examples.evidence, rng.permutation(lesson.train)
+    evidence, order = data.examples.evidence, rng.permutation(data.train)
     whole = np.diff(evidence.stretch_start)[order]
-    sizes = np.minimum(whole, training.window)
+    sizes = np.minimum(whole, schedule.window)
     # Windows that would overhang are moved inside, so that a trip's ends are read as often.
     shift = np.clip(rng.integers(-sizes // 2, whole - sizes // 2), 0, whole - sizes)
     first, losses = evidence.stretch_start[order] + shift, []
-    for at in range(0, len(order), training.batch):
-        some = slice(at, at + training.batch)
-        batch, entry, fix = make_batch(evidence, lesson.graph, first[some], sizes[some], _on(model))
-        true = np.flatnonzero(evidence.entry_link[entry] == lesson.examples.true_link[fix])
+    for at in range(0, len(order), schedule.batch):
+        some = slice(at, at + schedule.batch)
+        batch, entry, fix = make_batch(evidence, data.graph, first[some], sizes[some], _on(model))
+        true = np.flatnonzero(evidence.entry_link[entry] == data.examples.true_link[fix])
         if len(true):
             loss = _cross_entropy(model(batch)[true])
             adam.zero_grad()
             loss.backward()
-            nn.utils.clip_grad_norm_(model.parameters(), training.clip, foreach=True)
+            nn.utils.clip_grad_norm_(model.parameters(), schedule.clip, foreach=True)
             adam.step()
             average.update_parameters(model)
             losses.append(loss.detach())

@@ -21,7 +21,7 @@ from viatrace.road.matching.hmm.roads import Roads, prepare
 from viatrace.road.matching.intake import take_in
 from viatrace.road.matching.neural.design import REVISION, Design, Plan, Schedule
 from viatrace.road.matching.neural.examples import Driven, draw_fleets, drive_fleets, make_examples
-from viatrace.road.matching.neural.fitting import FittedNet, Lesson, fit
+from viatrace.road.matching.neural.fitting import FittedNet, TrainingSet, fit
 from viatrace.road.matching.neural.folder import WEIGHTS, fingerprint
 from viatrace.road.matching.neural.links import describe_links
 from viatrace.road.matching.neural.matcher import NeuralMatcher
@@ -54,35 +54,35 @@ class _Fitter(NamedTuple):
     key: object
     seed: int
 
-    def fit(self, lesson: Lesson, design: Design, training: Schedule, label: str) -> FittedNet:
-        key = __version__, REVISION, self.key, self.seed, design, training, len(lesson.train)
+    def fit(self, data: TrainingSet, design: Design, schedule: Schedule, label: str) -> FittedNet:
+        key = __version__, REVISION, self.key, self.seed, design, schedule, len(data.train)
         name = hashlib.sha256(repr(key).encode()).hexdigest()[:16]
         checkpoint = self.folder / f"checkpoint-{name}.safetensors"
-        return fit(lesson, design, training, self.seed, checkpoint, label)
+        return fit(data, design, schedule, self.seed, checkpoint, label)
 
 
 def train(network: Network, plan: Plan, settings: Settings, like: Sample | None) -> TrainedMatcher:
     rng = np.random.default_rng(settings.seed)
     fleets = draw_fleets(plan.trips, like.survey if like else None, network.mode, rng)
-    lesson, held_out = split(
+    data, held_out = split(
         prepare(network, wrong_ways=True), drive_fleets(network, fleets, rng), plan.choices[0][0]
     )
     with TemporaryDirectory(prefix="viatrace-train-") as temporary:
         folder = Path(settings.workdir or temporary)
         folder.mkdir(parents=True, exist_ok=True)
         fitter = _Fitter(folder, (fingerprint(network), fleets), settings.seed)
-        tables, (design, training) = {}, plan.choices[0]
+        tables, (design, schedule) = {}, plan.choices[0]
         if plan.folds:
-            tables["folds"] = pl.DataFrame(_cross_validate(fitter, lesson, plan))
+            tables["folds"] = pl.DataFrame(_cross_validate(fitter, data, plan))
             losses = tables["folds"]["validation_loss"].to_numpy().reshape(-1, plan.folds)
-            design, training = plan.choices[int(losses.mean(1).argmin())]
-        model, history = fitter.fit(lesson, design, training, f"Training {design.model}")
+            design, schedule = plan.choices[int(losses.mean(1).argmin())]
+        model, history = fitter.fit(data, design, schedule, f"Training {design.model}")
     tables["epochs"] = pl.DataFrame(history)
 
-    trip = lesson.examples.trip
+    trip = data.examples.trip
     trips = {
-        "training": len(np.unique(trip[lesson.train])),
-        "validation": len(np.unique(trip[lesson.validation])),
+        "training": len(np.unique(trip[data.train])),
+        "validation": len(np.unique(trip[data.validation])),
         "test": len(held_out.noise),
     }
     ahd = {
@@ -92,10 +92,10 @@ def train(network: Network, plan: Plan, settings: Settings, like: Sample | None)
     inputs = {"network": network.files, "like": like.files if like else []}
     summary = Account(dict(inputs), {"simulated_trips": trips}, mode=network.mode).summary(
         settings.recorded(trips=plan.trips, folds=plan.folds),
-        _findings(design, training, tables, trips, ahd, like),
+        _findings(design, schedule, tables, trips, ahd, like),
         revision=REVISION,
         design=asdict(design),
-        training=asdict(training) | {"device": choose_device().type},
+        training=asdict(schedule) | {"device": choose_device().type},
         trained_on={
             "links": len(network),
             "fingerprint": fingerprint(network),
@@ -107,20 +107,20 @@ def train(network: Network, plan: Plan, settings: Settings, like: Sample | None)
     return TrainedMatcher(summary, tables, files={WEIGHTS: pack_weights(weights_of(model))})
 
 
-def split(roads: Roads, driven: Driven, design: Design) -> tuple[Lesson, Driven]:
-    """The earlier trips as a lesson, and the latest held out for the test."""
+def split(roads: Roads, driven: Driven, design: Design) -> tuple[TrainingSet, Driven]:
+    """The earlier trips to learn from, and the latest held out for the test."""
     learned, validated = (round(share * len(driven.noise)) for share in SPLIT)
     known, held_out = map(driven.take, np.split(np.arange(len(driven.noise)), [validated]))
     examples = make_examples(roads, known, design)
     early = examples.trip < learned
-    lesson = Lesson(
+    data = TrainingSet(
         examples,
         describe_links(roads),
         np.flatnonzero(early),
         np.flatnonzero(~early),
         roads.lawful_links,
     )
-    return lesson, held_out
+    return data, held_out
 
 
 def chronological_folds(trip: Ints, folds: int) -> Iterator[tuple[Ints, Ints]]:
@@ -130,14 +130,14 @@ def chronological_folds(trip: Ints, folds: int) -> Iterator[tuple[Ints, Ints]]:
         yield np.flatnonzero(block < fold), np.flatnonzero(block == fold)
 
 
-def _cross_validate(fitter: _Fitter, lesson: Lesson, plan: Plan) -> Iterator[dict[str, Any]]:
-    splits = list(chronological_folds(lesson.examples.trip[lesson.train], plan.folds))
-    for design, training in plan.choices:
+def _cross_validate(fitter: _Fitter, data: TrainingSet, plan: Plan) -> Iterator[dict[str, Any]]:
+    splits = list(chronological_folds(data.examples.trip[data.train], plan.folds))
+    for design, schedule in plan.choices:
         for fold, (earlier, own) in enumerate(splits, 1):
-            part = lesson._replace(train=lesson.train[earlier], validation=lesson.train[own])
-            history = fitter.fit(part, design, training, f"Fold {fold} of {plan.folds}").history
+            part = data._replace(train=data.train[earlier], validation=data.train[own])
+            history = fitter.fit(part, design, schedule, f"Fold {fold} of {plan.folds}").history
             best = min(history, key=lambda row: row["validation_loss"])
-            choice = {"width": design.width, "learning_rate": training.learning_rate, "fold": fold}
+            choice = {"width": design.width, "learning_rate": schedule.learning_rate, "fold": fold}
             yield choice | {k: best[k] for k in ("epoch", "validation_loss", "validation_accuracy")}
 
 
@@ -152,7 +152,7 @@ def _ahd(matcher: Matcher, network: Network, driven: Driven) -> float:
 
 def _findings(
     design: Design,
-    training: Schedule,
+    schedule: Schedule,
     tables: dict[str, pl.DataFrame],
     trips: dict[str, int],
     ahd: dict[str, float],
@@ -163,7 +163,7 @@ def _findings(
         yield note("like", text, every_s=like.survey.interval_s, noise_m=like.survey.noise.sigma_m)
     if "folds" in tables:
         text = "Cross-validation chose a width of {width} and a learning rate of {rate:g}."
-        yield note("cross_validated", text, width=design.width, rate=training.learning_rate)
+        yield note("cross_validated", text, width=design.width, rate=schedule.learning_rate)
     epochs = tables["epochs"].sort("validation_loss")["epoch"]
     text = "Trained {name} on {training:,} simulated trips, and kept epoch {epoch} of {epochs}."
     yield headline("trained", text, name=design.model, epoch=epochs[0], epochs=len(epochs), **trips)

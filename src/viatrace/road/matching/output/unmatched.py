@@ -7,6 +7,7 @@ from viatrace.road.traces.trips import Status, Traces
 
 # Up to this many unmatched fixes in a row are strays, if they lie apart from the fixes around.
 STRAY_FIXES = 3
+STRAY_DETOUR = 1.3  # the way through one is this many times the way past it
 
 
 def mark_strays(trips: Traces, points: Records) -> None:
@@ -21,8 +22,7 @@ def mark_strays(trips: Traces, points: Records) -> None:
     low, high = off[start[:-1]][run], off[start[1:] - 1][run]
     place = trips.fixes["x"] + 1j * trips.fixes["y"]
     before, after = place[np.maximum(low - 1, first)], place[np.minimum(high + 1, last)]
-    # A stray is a spike: the way through it is much longer than the way past it.
     through_m = np.abs(place[off] - before) + np.abs(after - place[off])
-    spike = (through_m > 1.3 * np.abs(after - before)) & (low > first) & (high < last)
+    spike = (through_m > STRAY_DETOUR * np.abs(after - before)) & (low > first) & (high < last)
     stray = (spike & (high - low < STRAY_FIXES)) | ((low == high) & (last - first > 1))
     points["status"][off[stray]] = Status.OUTLIER
