@@ -44,7 +44,7 @@ class Graph(NamedTuple):
     def lawful_turns(self, closed: Flags | None = None) -> Turns:
         return self.turns.without(self.shut_turns(closed))
 
-    def shut_turns(self, closed: Flags | None = None) -> Flags:
+    def shut_turns(self, closed: Flags | None) -> Flags:
         """Those that are banned, or that touch a `closed` link."""
         if closed is None:
             return self.turn_banned

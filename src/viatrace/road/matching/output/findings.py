@@ -28,12 +28,13 @@ def describe(
     routes = tables["routes"].lazy().select(columns).collect()
     vehicles = tables["vehicles"].lazy().select("trips", "noise_m").collect()
     km, noise_m = routes["length_m"].to_numpy().sum() / 1000, vehicles["noise_m"]
+    stated = routes["confidence"].drop_nulls().to_numpy()  # Polars would sum it chunk by chunk
     trips = {
         "trips": vehicles["trips"].sum(),
         "with_route": (routes["piece"] == 0).sum(),
         "broken": (routes["piece"] == 1).sum(),
         "km": round(float(km), 1),
-        "mean_confidence": routes["confidence"].mean(),
+        "mean_confidence": float(stated.mean()) if len(stated) else None,
         "banned_turns": routes["banned_turns"].sum(),
         "wrong_way": routes.filter(pl.col("wrong_way") > 0)["trip_id"].n_unique(),
     }
