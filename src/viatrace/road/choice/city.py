@@ -12,12 +12,9 @@ from viatrace.errors import InputError, option
 from viatrace.io.results import Account, caveat, note
 from viatrace.io.tables import Source
 from viatrace.road.choice.estimates import Estimates
-from viatrace.road.choice.features.active import ONLY_IF_NAMED
 from viatrace.road.choice.features.periods import (
     DELAY,
     Congestion,
-    fleet_congestion,
-    stated_congestion,
 )
 from viatrace.road.choice.features.scenario import carried_speeds, changed_speeds
 from viatrace.road.choice.features.static import (
@@ -25,23 +22,18 @@ from viatrace.road.choice.features.static import (
     EXITS,
     OFF_STROKE,
     TIME,
-    ordinary_driving,
 )
-from viatrace.road.choice.features.table import BUILT_ENVIRONMENT, CONGESTION, Feature, Features
-from viatrace.road.choice.inputs.observed import Observed
+from viatrace.road.choice.features.table import BUILT_ENVIRONMENT, Feature, Features
 from viatrace.road.choice.inputs.pois import own_pois, read_pois
 from viatrace.road.choice.mdp import Mdp, build_mdp
 from viatrace.road.choice.specification.design import FeatureDesign
-from viatrace.road.choice.specification.drafting import DesignDraft
-from viatrace.road.choice.specification.file import Specification
 from viatrace.road.link_times.clock import ROW_HOURS
-from viatrace.road.link_times.fit import fit_times
 from viatrace.road.link_times.times import LinkTimes
 from viatrace.road.network import Network
 from viatrace.road.network.capacity import hourly_capacity, stated_numbers
 from viatrace.road.network.copies import completed
 from viatrace.road.network.likeness import same_links, shares_links
-from viatrace.road.travel_times.traffic import own_speeds, read_traffic
+from viatrace.road.travel_times.traffic import read_traffic
 from viatrace.settings import Settings
 
 
@@ -144,12 +136,12 @@ class City:
                 speeds = carried_speeds(speeds, self.network, new, known_link)
         usual = congestion
         if traffic is not None:
-            stated = _speeds(traffic, new, settings, account)
+            stated = read_speeds(traffic, new, settings, account)
             congestion, times = changed_speeds(stated, speeds, new, usual, times)
         used = (f.group == BUILT_ENVIRONMENT for f in self.features)
         if any(used) or any("poi_" in name for name in self.design.columns):
             if pois is not None or not shares_links(len(self.network), known_link):
-                points = _points(pois, new, settings, account)
+                points = read_points(pois, new, settings, account)
         elif pois is not None:
             raise InputError(
                 f"{option('pois')}: this model was learned without any. Learn it with them."
@@ -230,14 +222,6 @@ class City:
         return _with_more(mdp, (mdp.time_s - usual_s) / 60, rates.tolist())
 
 
-def clear_signs(coefficients: pl.DataFrame | None) -> dict[str, int]:
-    """The sign of each coefficient whose interval leaves out zero."""
-    if coefficients is None or "low" not in coefficients:
-        return {}
-    clear = coefficients.filter(pl.col("low") * pl.col("high") > 0)
-    return dict(zip(clear["feature"], clear["low"].sign().cast(pl.Int64), strict=True))
-
-
 def _with_more(mdp: Mdp, minutes: Floats, rates: Sequence[float]) -> Mdp:
     """With so much of each feature for each of these minutes: (links,), or (periods, links)."""
     if not minutes.any():
@@ -250,66 +234,15 @@ def _with_more(mdp: Mdp, minutes: Floats, rates: Sequence[float]) -> Mdp:
     return replace(mdp, features=replace(mdp.features, fixed=more.fixed, varying=more.varying))
 
 
-def survey_city(
-    network: Network,
-    observed: Observed,
-    traffic: Source | None,
-    pois: Source | None,
-    features: Sequence[str] | None,
-    settings: Settings,
-    account: Account,
-    spec: Specification | None = None,
-) -> City:
-    """Gather the sources of features for a model that will learn from these routes."""
-    spec = spec or Specification()
-    named = {*(features or ()), *spec.names}
-    # Riders' and walkers' times differ by person, and not with the traffic.
-    congested = not network.profile.active or bool({DELAY.name, CONGESTION} & named)
-    congestion = times = speeds = None
-    if traffic is not None:
-        speeds = _speeds(traffic, network, settings, account)
-        congestion = stated_congestion(speeds, network)
-    elif (traversals := observed.traversals()) is not None:
-        times, speeds = fit_times(traversals, network), own_speeds(observed.match, network)
-        congestion = fleet_congestion(times, network) if times and congested else None
-    points = _points(pois, network, settings, account)
-    mdp = build_mdp(network, congestion, points)
-
-    groups = {feature.group for feature in mdp.features.columns}
-    groups |= set() if congested else {CONGESTION}
-    for group, remedy in (
-        (CONGESTION, f"Congestion is left out: learn from a match, or give {option('traffic')}."),
-        (
-            BUILT_ENVIRONMENT,
-            f"The built environment is left out: give an OSM extract or {option('pois')}.",
-        ),
-    ):
-        if group not in groups and not named:
-            account.findings.append(note(f"no_{group}", remedy))
-    if features is None and not spec.entries:
-        unwanted = set(ONLY_IF_NAMED.split()) - ({DELAY.name} if traffic is not None else set())
-        features = [
-            n for n in mdp.features.names if not network.profile.active or n not in unwanted
-        ]
-    draft = DesignDraft(mdp, observed.routes, spec)
-    draft.include(features or ())
-    columns, design = draft.design()
-    account.findings += draft.findings
-    mdp = design.applied(mdp, columns)[0]
-    entered = mdp.turns.target[observed.routes.turns_made(mdp.turns)]  # as the features count them
-    minutes = max(network.graph.free_s[entered].sum() / 60, 1e-9)
-    minute = ordinary_driving(mdp.features.columns, mdp.pooled.route_features(observed.routes))
-    city = City(network, congestion, points, mdp.features.columns, (minute / minutes).tolist())
-    return replace(city, times=times, speeds=speeds, design=design).holding(mdp)
-
-
-def _speeds(source: Source, network: Network, settings: Settings, account: Account) -> pl.DataFrame:
+def read_speeds(
+    source: Source, network: Network, settings: Settings, account: Account
+) -> pl.DataFrame:
     traffic = read_traffic(source, network, settings)
     account.add("traffic", traffic)
     return traffic.by_row()
 
 
-def _points(
+def read_points(
     source: Source | None, network: Network, settings: Settings, account: Account
 ) -> pl.DataFrame | None:
     pois = own_pois(network) if source is None else read_pois(source, network, settings)

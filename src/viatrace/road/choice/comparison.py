@@ -18,7 +18,7 @@ from viatrace.io.results import Account, Finding, ModelComparison, caveat, headl
 from viatrace.io.results.privacy import shared_dates
 from viatrace.io.tables import Source
 from viatrace.progress import track
-from viatrace.road.choice.city import City, survey_city
+from viatrace.road.choice.city import City
 from viatrace.road.choice.evaluation import Evaluation, evaluate, intervals
 from viatrace.road.choice.inputs.common import listed
 from viatrace.road.choice.inputs.observed import (
@@ -44,6 +44,7 @@ from viatrace.road.choice.specification.nested import (
     read_specifications,
     specified_fit,
 )
+from viatrace.road.choice.survey import survey_city
 from viatrace.road.choice.tables import link_table, with_shared
 from viatrace.road.columns import road_settings
 from viatrace.road.network import Network

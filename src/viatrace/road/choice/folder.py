@@ -13,7 +13,7 @@ from viatrace.arrays import Flags
 from viatrace.errors import InputError
 from viatrace.io.results import Account, Model, ModelState, Result, RoadRun, load
 from viatrace.io.results.wording import mode_of
-from viatrace.road.choice.city import City, clear_signs
+from viatrace.road.choice.city import City
 from viatrace.road.choice.features.periods import Congestion
 from viatrace.road.choice.features.table import Feature
 from viatrace.road.choice.inputs.observed import Observed
@@ -71,8 +71,8 @@ def working_model(model: Model) -> FittedModel:
     try:
         state, mode = model.parts["state"], mode_of(model.summary)
         tables = {name: state.scan(name).collect() for name in state.tables}
-        signs = clear_signs(model.coefficients if "coefficients" in model.tables else None)
-        return _FITTED.setdefault(model, _unpack(state.summary["state"], tables, mode, signs))
+        stored = {"signs": _clear_signs(model)} | state.summary["state"]
+        return _FITTED.setdefault(model, _unpack(stored, tables, mode))
     except InputError:
         raise
     except (OSError, KeyError, TypeError, ValueError, pl.exceptions.PolarsError) as error:
@@ -144,8 +144,16 @@ def pack_model(
     return model
 
 
+def _clear_signs(model: Model) -> dict[str, int]:
+    """For a model that stored none: the sign of each coefficient whose interval leaves out zero."""
+    if "coefficients" not in model.tables or "low" not in model.coefficients:
+        return {}
+    clear = model.coefficients.filter(pl.col("low") * pl.col("high") > 0)
+    return dict(zip(clear["feature"], clear["low"].sign().cast(pl.Int64), strict=True))
+
+
 def _unpack(
-    state: Mapping[str, Any], tables: Mapping[str, pl.DataFrame], mode: Mode, signs: dict[str, int]
+    state: Mapping[str, Any], tables: Mapping[str, pl.DataFrame], mode: Mode
 ) -> FittedModel:
     arrays: dict[str, dict[str, Any]] = {"model": {}, "congestion": {}, "times": {}}
     for name, dtype, shape, data in tables["arrays"].iter_rows():
@@ -160,7 +168,7 @@ def _unpack(
         state["knows_delay"],
         LinkTimes(**arrays["times"]) if arrays["times"] else None,
         tables.get("speeds"),
-        state.get("signs", signs),
+        state["signs"],
         FeatureDesign.from_state(state.get("design")),
     )
     choice = model_class(state["model"]).from_state(State(state["settings"], arrays["model"]))

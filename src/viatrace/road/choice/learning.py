@@ -12,7 +12,7 @@ from viatrace.errors import InputError, option, require_choice
 from viatrace.io.results import Account, Finding, Model, headline, note
 from viatrace.io.results.privacy import shared_dates
 from viatrace.io.tables import Source
-from viatrace.road.choice.city import City, survey_city
+from viatrace.road.choice.city import City
 from viatrace.road.choice.estimates import Estimates
 from viatrace.road.choice.folder import FittedModel, pack_model
 from viatrace.road.choice.goodness import goodness
@@ -35,6 +35,7 @@ from viatrace.road.choice.specification.file import (
     read_specification,
 )
 from viatrace.road.choice.specification.link_size import MOST_REPEATED, require_few_pairs
+from viatrace.road.choice.survey import survey_city
 from viatrace.road.choice.trip_times import with_intervals
 from viatrace.road.choice.value_of_time import value_of_time
 from viatrace.road.columns import road_settings
