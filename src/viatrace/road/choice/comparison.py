@@ -1,14 +1,12 @@
 """`compare_models`: several models, learned from the same routes and tested on the same others."""
 
-import json
-import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
-from itertools import pairwise, product
+from itertools import product
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 import polars as pl
@@ -19,8 +17,7 @@ from viatrace.io.results.privacy import shared_dates
 from viatrace.io.tables import Source
 from viatrace.progress import track
 from viatrace.road.choice.city import City
-from viatrace.road.choice.evaluation import Evaluation, evaluate, intervals
-from viatrace.road.choice.inputs.common import listed
+from viatrace.road.choice.evaluation import intervals
 from viatrace.road.choice.inputs.observed import (
     Observed,
     RouteSource,
@@ -32,45 +29,27 @@ from viatrace.road.choice.learning import (
     LEAST_ROUTES,
     check_specification,
     learn_and_test,
-    specified_training,
+    split_names,
 )
 from viatrace.road.choice.models import MODELS, ModelName, is_neural, model_class
-from viatrace.road.choice.models.protocol import Training
 from viatrace.road.choice.specification.drafting import chosen_routes
 from viatrace.road.choice.specification.file import Specification, SpecSource
 from viatrace.road.choice.specification.nested import (
-    SpecifiedFit,
     nested_tests,
     read_specifications,
-    specified_fit,
 )
 from viatrace.road.choice.survey import survey_city
 from viatrace.road.choice.tables import link_table, with_shared
+from viatrace.road.choice.trials import ModelRun, chronological_folds, grid_search, run_model
 from viatrace.road.columns import road_settings
 from viatrace.road.network import Network
-from viatrace.settings import DaskClient, DateOrder, Mode, Settings, documented
+from viatrace.settings import DaskClient, DateOrder, Mode, documented
 
-FOLDS = 5
 SEEDS = 3
 # The road paper's experiment (section 4.2).
 PAPER_MODELS = "psl", "dnn-psl", "rlogit", "bc", "dagger", "gail", "airl"
 PAPER_SIZES = 100, 1000, 10_000
 PAPER_SEEDS = 42, 1234, 5678, 91011, 2024
-PAPER_GRID: dict[str, Sequence[Any]] = {
-    "learning_rate": (1e-4, 5e-4, 1e-3),
-    "batch": (64, 128, 256),
-    "hidden": (64, 128, 256),
-    "bc_weight": (0.1, 0.5, 1.0, 2.0),
-    "gradient_penalty": (1.0, 5.0, 10.0),
-}
-
-
-class _Run(NamedTuple):
-    seed: int
-    evaluation: Evaluation
-    fit_s: float
-    curve: pl.DataFrame | None
-    fit: SpecifiedFit | None = None
 
 
 @documented
@@ -128,14 +107,13 @@ def compare_models(
         require_choice("preset", preset, ["paper"])
     specs = read_specifications(spec, by)
     usual = ["rlogit"] if spec or by else PAPER_MODELS if preset else None
-    names = _installed(listed(models) or usual, account)
+    names = _installed(split_names(models) or usual, account)
     for name, one in product(names, specs):
         check_specification(name, one)
     account.inputs |= {"spec": files} if (files := [f for s in specs for f in s.files]) else {}
-    features, seeds = (
-        listed(features),
-        (len(PAPER_SEEDS) if preset else SEEDS) if seeds is None else seeds,
-    )
+    features = split_names(features)
+    if seeds is None:
+        seeds = len(PAPER_SEEDS) if preset else SEEDS
     require_within("seeds", seeds, 1, 1000)
     offsets = [*(PAPER_SEEDS if preset else ()), *range(seeds)]
     every_seed = [settings.seed + offset for offset in dict.fromkeys(offsets)][:seeds]
@@ -157,20 +135,22 @@ def compare_models(
     def survey(one: Specification, observed: Observed) -> City:
         return survey_city(network, observed, traffic, pois, features, settings, account, one)
 
-    runs: dict[tuple[str, int], list[_Run]] = {}
+    runs: dict[tuple[str, int], list[ModelRun]] = {}
     trials: list[dict[str, Any]] = []
     for sample, one in product(_samples(train, sizes, settings.seed), specs):
         city = survey(one, sample)
-        folds = _folds(sample, partial(survey, one)) if search else []
+        folds = chronological_folds(sample, partial(survey, one)) if search else []
         if search and not folds:
             text = "{routes} routes are too few for a grid search."
             account.findings.append(caveat("no_search", text, routes=len(sample)))
         for name in track(names, f"Comparing models on {len(sample):,} routes"):
-            tuning, tried = _tune(name, folds, preset, settings)
+            tuning, tried = grid_search(name, folds, preset, settings)
             label = f"{name}:{one.name}" if len(specs) > 1 else name
             trials += [{"model": label, "size": len(sample), **trial} for trial in tried]
             runs[label, len(sample)] = [
-                _run(name, city, sample, tested, tuning, preset, replace(settings, seed=k), label)
+                run_model(
+                    name, city, sample, tested, tuning, preset, replace(settings, seed=k), label
+                )
                 for k in every_seed[: seeds if model_class(name).random else 1]
             ]
 
@@ -224,65 +204,8 @@ def _samples(train: Observed, sizes: Sequence[int] | None, seed: int) -> list[Ob
     ]
 
 
-_Fold = tuple[City, Observed, Observed]
-
-
-def _folds(sample: Observed, process: Callable[[Observed], City]) -> list[_Fold]:
-    """Each fold learns from all the routes before some time, and is tested on the next ones."""
-    ends = np.linspace(0, len(sample), FOLDS + 2).astype(int)
-    splits = [
-        sample.split(np.arange(start), np.arange(start, end))
-        for start, end in pairwise(ends[1:])
-        if start >= LEAST_ROUTES
-    ]
-    return [(process(before), before, after) for before, after in splits]
-
-
-def _tune(
-    name: str, folds: list[_Fold], preset: str | None, settings: Settings
-) -> tuple[dict[str, Any], list[dict[str, Any]]]:
-    """The settings with the least mean LP over the folds (or ED, failing that); and each trial."""
-    tunable = model_class(name).tunable
-    ranges = PAPER_GRID if preset and is_neural(name) else tunable
-    grid = {key: values for key, values in ranges.items() if values and key in tunable}
-    if not folds or not grid:
-        return {}, []
-    tunings = [dict(zip(grid, values, strict=True)) for values in product(*grid.values())]
-    trials = []
-    for tuning in track(tunings, f"Tuning {name}"):
-        runs = [
-            _run(name, *fold, tuning, preset, replace(settings, workdir=None)) for fold in folds
-        ]
-        means = pl.DataFrame([run.evaluation.measures() for run in runs]).mean()
-        trials.append({"tuning": json.dumps(tuning), **means.select("lp", "ed").row(0, named=True)})
-    best = int(np.lexsort([[trial[key] for trial in trials] for key in ("ed", "lp")])[0])
-    return tunings[best], [trial | {"chosen": k == best} for k, trial in enumerate(trials)]
-
-
-def _run(
-    name: str,
-    city: City,
-    train: Observed,
-    test: Observed,
-    tuning: dict[str, Any],
-    preset: str | None,
-    settings: Settings,
-    label: str | None = None,
-) -> _Run:
-    """A run that has a `label` is one to report, so its fit is measured too."""
-    folder = settings.workdir and Path(settings.workdir, f"{name}-{len(train)}-{settings.seed}")
-    preset = preset if preset in model_class(name).presets else None
-    mdp, routes, started = city.mdp, train.routes, time.perf_counter()
-    training = Training(settings, preset, folder or None, tuning)
-    choice = model_class(name).fit(mdp, routes, specified_training(training, city, routes))
-    fit_s = time.perf_counter() - started
-    evaluation = evaluate(choice.suited_to(mdp)[0], mdp, test.routes, settings)
-    fit = None if label is None else specified_fit(name, label, choice, mdp, routes, settings)
-    return _Run(settings.seed, evaluation, fit_s, choice.tables.get("training"), fit)
-
-
 def _tables(
-    runs: dict[tuple[str, int], list[_Run]], network: Network, seed: int
+    runs: dict[tuple[str, int], list[ModelRun]], network: Network, seed: int
 ) -> dict[str, pl.DataFrame]:
     rows, curves, flows = [], [], {}
     for (name, size), repeats in runs.items():

@@ -16,7 +16,6 @@ from viatrace.road.choice.city import City
 from viatrace.road.choice.estimates import Estimates
 from viatrace.road.choice.folder import FittedModel, pack_model
 from viatrace.road.choice.goodness import goodness
-from viatrace.road.choice.inputs.common import listed
 from viatrace.road.choice.inputs.observed import (
     Observed,
     RouteSource,
@@ -91,7 +90,7 @@ def learn(
         tuning: Values for settings that the model would choose itself.
         checkpoints: A folder in which a neural model saves its progress, and resumes from.
     """
-    settings, features = road_settings(locals()), listed(features)
+    settings, features = road_settings(locals()), split_names(features)
     if checkpoints is None and settings.workdir is not None:
         checkpoints = Path(settings.workdir, "checkpoints")
     training = Training(settings, preset, Path(checkpoints) if checkpoints else None, tuning or {})
@@ -239,3 +238,11 @@ def _describe(city: City, observed: Observed) -> dict[str, Any]:
     periods = None if city.congestion is None else city.congestion.period_of_hour[:HOURS].tolist()
     dates = shared_dates(observed.trips.lazy())
     return {"routes": len(observed), "dates": dates, "features": groups, "period_of_hour": periods}
+
+
+def split_names(names: str | Sequence[str] | None) -> list[str] | None:
+    """Names given as a list, or with commas between them."""
+    if names is None:
+        return None
+    text = names if isinstance(names, str) else ",".join(names)
+    return [name.strip() for name in text.split(",") if name]

@@ -1,6 +1,4 @@
-"""What several readers share: departure times and lists of names."""
-
-from collections.abc import Sequence
+"""What several readers share: departure times."""
 
 import polars as pl
 
@@ -27,11 +25,3 @@ def with_departures(table: Table) -> pl.DataFrame:
         return table.frame
     midnight = pl.col("depart") - pl.duration(microseconds=micros)
     return table.frame.with_columns(midnight + pl.duration(microseconds=3600 * micros))
-
-
-def listed(names: str | Sequence[str] | None) -> list[str] | None:
-    """Names given as a list, or with commas between them."""
-    if names is None:
-        return None
-    text = names if isinstance(names, str) else ",".join(names)
-    return [name.strip() for name in text.split(",") if name]
