@@ -13,7 +13,7 @@ Keys = NDArray[np.uint64]
 
 
 def salt_of(routes: Routes) -> Keys:
-    """Unlike in every model, so that the numbers of two models cannot be joined."""
+    """It differs from model to model, so that the numbers of two models cannot be joined."""
     digest = hashlib.blake2b(routes.links.astype(np.int64).tobytes(), digest_size=16).digest()
     return np.frombuffer(digest, "<u8").copy()
 

@@ -9,6 +9,7 @@ from viatrace.arrays import Floats
 from viatrace.io.results import Finding, headline
 from viatrace.road.choice.inputs.observed import Observed
 from viatrace.road.choice.mdp import Mdp
+from viatrace.road.choice.models.coefficients import Z_95
 from viatrace.road.choice.models.protocol import ChoiceModel
 from viatrace.road.choice.trip_times import (
     driven_times,
@@ -22,7 +23,6 @@ from viatrace.road.routing.routes import Routes
 
 MOST_TRIPS = 5000  # which put the mean error within about half a point
 LIKE_LENGTH = 0.15  # a trip that is further than this from its predicted length went elsewhere
-MARGIN = 1.96  # standard errors in a 95% interval
 
 
 class TimeScores(NamedTuple):
@@ -80,7 +80,7 @@ def _measures(trips: pl.DataFrame) -> pl.DataFrame:
         .agg(
             trips=pl.len(),
             error=error.mean(),
-            error_margin=MARGIN * error.std() / pl.len().sqrt(),
+            error_margin=Z_95 * error.std() / pl.len().sqrt(),
             median_error=error.median(),
             bias=time_s.sum() / taken_s.sum() - 1,
             coverage=taken_s.is_between("time_low_s", "time_high_s").mean(),

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Literal
 
-from viatrace.errors import require_choice, require_extra
+from viatrace.errors import require_choice, require_torch
 
 if TYPE_CHECKING:
     from viatrace.road.choice.models.protocol import ChoiceModel
@@ -31,6 +31,6 @@ def model_class(name: str) -> type["ChoiceModel"]:
     """Import a model by its name."""
     require_choice("model", name, MODELS)
     if is_neural(name):
-        require_extra("neural", "torch", f"The {name} model")
+        require_torch(f"The {name} model")
     module, _, attribute = MODELS[name].rpartition(".")
     return getattr(import_module(f"viatrace.road.choice.{module}"), attribute)

@@ -54,7 +54,7 @@ class ChoiceSets(NamedTuple):
     def including(self, observed: Routes) -> "ChoiceSets":
         """With each trip's observed route added if it is missing, as estimation needs."""
         trip = np.append(self.trip, np.arange(len(observed)))
-        return _distinct(Routes.join([self.routes, observed]), trip)
+        return distinct_sets(Routes.join([self.routes, observed]), trip)
 
     def log_path_size(self, mdp: Mdp) -> Floats:
         """ln of the share of each route that is its own (Ben-Akiva and Bierlaire, 1999)."""
@@ -77,7 +77,7 @@ def generate_sets(mdp: Mdp, trips: Trips, rounds: int = ROUNDS) -> ChoiceSets:
     costs = (graph.length_m, graph.free_s) if rounds > 1 else (graph.length_m,)
     found = [_lawful_routes(mdp, cost, trips.take(first), rounds) for cost in costs]
     pair = np.tile(np.repeat(np.arange(len(first)), rounds), len(costs))
-    sets = _distinct(Routes.join(found), pair)
+    sets = distinct_sets(Routes.join(found), pair)
     sizes = np.diff(sets.start)[same]
     routes = sets.routes.take(ranges(sets.start[same], sizes))
     start = starts_of(sizes)
@@ -98,7 +98,8 @@ def _lawful_routes(mdp: Mdp, cost: Floats, trips: Trips, rounds: int) -> Routes:
     return Routes.scatter(found, places, np.repeat(trips.hour, rounds))
 
 
-def _distinct(routes: Routes, trip: Ints) -> ChoiceSets:
+def distinct_sets(routes: Routes, trip: Ints) -> ChoiceSets:
+    """From routes in any order, with repeats, and the trip of each."""
     kept = np.unique(trip << 32 | routes.identity(), return_index=True)[1]
     return ChoiceSets(routes.take(kept), starts_of(np.bincount(trip[kept])))
 

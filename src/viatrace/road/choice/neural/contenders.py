@@ -11,6 +11,7 @@ from scipy.optimize import minimize
 
 from viatrace.arrays import Floats, Ints, run_of, starts_of
 from viatrace.road.choice.metrics import edit_shares
+from viatrace.road.choice.models.choice_sets import distinct_sets
 from viatrace.road.choice.neural import driving
 from viatrace.road.choice.neural.walk import Terrain
 from viatrace.road.choice.runs import best_of, log_shares
@@ -39,12 +40,11 @@ class Contenders(NamedTuple):
         )
         routes = Routes.join([likeliest, drawn])
         trip = np.append(np.arange(len(trips)), run_of(starts_of(draws)))
-        rows = np.unique(trip << 32 | routes.identity(), return_index=True)[1]
-        rows = rows[routes.sizes[rows] > 0]
-        routes, trip = routes.take(rows), trip[rows]
+        arrived = np.flatnonzero(routes.sizes)
+        routes, start = distinct_sets(routes.take(arrived), trip[arrived])
         sizes = routes.total(graph.length_m) / 1000, routes.total(graph.free_s) / 60, routes.sizes
         terms = np.column_stack([driving.log_probability(terrain, routes, policy), *sizes])
-        return cls(routes, starts_of(np.bincount(trip)), terms)
+        return cls(routes, start, terms)
 
     def best(self, score: Floats) -> Ints:
         """The row of each trip's route with the highest score."""

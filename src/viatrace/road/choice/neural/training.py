@@ -206,13 +206,11 @@ class Trainer:
         return self.lesson.parts() | {"average": self._average, "best": self.best}
 
     def _lp(self, networks: nn.ModuleDict) -> float:
-        return self._mean_lp(self._route_totals(self._log_chances(networks)))
+        found = log_chances(networks["generator"], self.lesson.encoding, self._validation.steps)
+        return self._mean_lp(self._route_totals(found))
 
     def _mean_lp(self, totals: Floats) -> float:
         return -float(np.mean(totals * self._held_out.weight))
-
-    def _log_chances(self, networks: nn.ModuleDict) -> Floats:
-        return log_chances(networks["generator"], self.lesson.encoding, self._validation.steps)
 
     def _route_totals(self, log_chance: Floats) -> Floats:
         return np.bincount(self._validation.trip, log_chance[self._validation.taken]) * 1.0

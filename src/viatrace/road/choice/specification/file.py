@@ -1,7 +1,7 @@
 """A specification as it is written, checked before any network or route is at hand."""
 
 from collections.abc import Collection, Mapping
-from math import inf, isnan
+from math import inf
 from numbers import Real
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
@@ -9,12 +9,12 @@ from typing import Any, NamedTuple, TypeAlias
 from viatrace.errors import InputError, nearest, option
 from viatrace.io.toml import faults_at, read_toml
 from viatrace.road.choice.specification.expressions import names_in, parse, quoted
+from viatrace.road.choice.specification.link_size import LINK_SIZE
 from viatrace.road.choice.specification.segments import GROUPS, MOST_SEGMENTS
 from viatrace.road.choice.specification.trip_attributes import needs_empty_trips
 
 SpecSource: TypeAlias = str | Path | Mapping[str, object]
 
-LINK_SIZE = "link_size"
 MOST_FEATURES = 200
 FREE = -inf, inf
 _SIGNS = {"negative": (-inf, 0.0), "positive": (0.0, inf)}
@@ -123,7 +123,7 @@ def _entry(name: str, place: str, given: object) -> Entry:
     values: Any = {} if given is True else {"value": given} if isinstance(given, str) else given
     if not isinstance(values, Mapping):
         raise InputError(f"to fix its coefficient write {{ fixed = {given} }}, or else write true.")
-    if name == LINK_SIZE:
+    if name == LINK_SIZE.name:
         return _link_size(place, values)
     _check(values, _KEYS.split(), "a feature")
     for key, other in (("value", "category"), ("fixed", "by")):
@@ -153,7 +153,7 @@ def _link_size(place: str, values: Mapping[str, Any]) -> Entry:
     reference = values.get("reference", {})
     if not isinstance(reference, Mapping) or not all(map(_is_number, reference.values())):
         raise InputError("reference takes coefficients, such as { time_min = -2.5, links = -0.4 }.")
-    return Entry(LINK_SIZE, place, bounds=_bounds(values), reference=reference)
+    return Entry(LINK_SIZE.name, place, bounds=_bounds(values), reference=reference)
 
 
 def _bounds(values: Mapping[str, Any]) -> tuple[float, float]:
@@ -175,7 +175,7 @@ def _bounds(values: Mapping[str, Any]) -> tuple[float, float]:
 
 def _is_number(value: Any) -> bool:
     number = isinstance(value, Real) and not isinstance(value, bool)
-    return number and not isnan(value) and abs(value) < 1e15
+    return number and abs(value) < 1e15  # which NaN is not
 
 
 def _text(value: object) -> str | None:

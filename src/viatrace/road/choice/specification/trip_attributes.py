@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from viatrace.errors import InputError, nearest
+from viatrace.io.tables.columns import plain
 from viatrace.io.tables.values import is_given, to_flags, to_numbers, to_text
 from viatrace.io.toml import faults_at
 from viatrace.road.choice.specification.expressions import evaluate, names_in
@@ -30,12 +31,12 @@ def column_for(name: str, columns: Collection[str]) -> str | None:
     """The column of this name, whatever its case and punctuation."""
     if name in columns:
         return name
-    found = {_plain(column): column for column in columns}
-    return found.get(_plain(name), found.get(_SYNONYMS.get(_plain(name), "\n")))
+    found = {plain(column): column for column in columns}
+    return found.get(plain(name), found.get(_SYNONYMS.get(plain(name), "\n")))
 
 
 def needs_empty_trips(names: Collection[str]) -> bool:
-    return any(_plain(name) in _SYNONYMS for name in names)
+    return any(plain(name) in _SYNONYMS for name in names)
 
 
 def kinds_of(text: str, trips: Trips) -> dict[str, str]:
@@ -69,10 +70,6 @@ def trip_values(text: str, kinds: Mapping[str, str], trips: Trips) -> pl.Series:
 
 def _about(trips: Trips) -> pl.DataFrame:
     return pl.DataFrame() if trips.about is None else trips.about
-
-
-def _plain(name: str) -> str:
-    return re.sub(r"[\W_]+", "", name.casefold())
 
 
 def _numbers(cells: pl.Series) -> pl.Series:
@@ -115,7 +112,7 @@ def _typed(name: str, kind: str, cells: pl.Series) -> pl.Series:
         )
     flags = to_flags(cells)
     if name in FLAG_WORDS and cells.dtype == pl.String:
-        words = dict(zip(map(_plain, FLAG_WORDS[name]), (True, False), strict=True))
-        plain = cells.str.to_lowercase().str.replace_all(r"[\W_]+", "")
-        return flags.fill_null(plain.replace_strict(words, default=None))
+        words = dict(zip(map(plain, FLAG_WORDS[name]), (True, False), strict=True))
+        spelled = cells.str.to_lowercase().str.replace_all(r"[\W_]+", "")
+        return flags.fill_null(spelled.replace_strict(words, default=None))
     return flags
