@@ -20,8 +20,8 @@ from viatrace.road.choice.neural.context import Atlas
 from viatrace.road.choice.neural.driving import follow
 from viatrace.road.choice.neural.habits import Drivers, taste_ledger
 from viatrace.road.choice.neural.history import HISTORY_FEATURES, History, in_folds
-from viatrace.road.choice.neural.training import deal_folds, split_routes
-from viatrace.road.choice.neural.walk import Terrain
+from viatrace.road.choice.neural.training import assign_folds, split_routes
+from viatrace.road.choice.neural.walk import Environment
 from viatrace.road.routing.routes import Routes
 from viatrace.road.simulation.preferences import draw_routes
 from viatrace.settings import Settings
@@ -57,23 +57,23 @@ def routes(village):
 
 
 def recalled(mdp, history, routes, name):
-    record = follow(Terrain(mdp, routes.hour, history=history), routes)
+    record = follow(Environment(mdp, routes.hour, history=history), routes)
     column = len(mdp.features.columns) + [f.name for f in HISTORY_FEATURES].index(name)
     return np.expm1(record.steps.options[record.taken, column])
 
 
 def test_a_route_recalls_only_other_folds_and_its_drivers_earlier_trips(village, routes):
     mdp, fold = build_mdp(village), np.arange(len(routes)) % 3
-    dealt = in_folds(routes, fold)
-    history = History.gather(Atlas(mdp), dealt, ShortestPath(), np.random.default_rng(0))
+    folded = in_folds(routes, fold)
+    history = History.gather(Atlas(mdp), folded, ShortestPath(), np.random.default_rng(0))
     route = np.repeat(np.arange(len(routes)), routes.sizes - 1)
     turn, depart = routes.turns_made(mdp.turns), routes.about["depart"].to_numpy()[route]
     same, vehicle = turn[:, None] == turn, routes.vehicle[route]
     others = (same & (fold[route][:, None] != fold[route])).sum(axis=1)
     own = (same & (vehicle[:, None] == vehicle) & (depart[:, None] > depart)).sum(axis=1)
     assert own.max() > 1
-    np.testing.assert_allclose(recalled(mdp, history, dealt, "fleet_use"), 10 * others, rtol=1e-5)
-    np.testing.assert_allclose(recalled(mdp, history, dealt, "own_use"), own, rtol=1e-5)
+    np.testing.assert_allclose(recalled(mdp, history, folded, "fleet_use"), 10 * others, rtol=1e-5)
+    np.testing.assert_allclose(recalled(mdp, history, folded, "own_use"), own, rtol=1e-5)
 
     closed = history.closed()
     assert not recalled(mdp, closed, routes, "own_use").any()
@@ -138,7 +138,7 @@ def test_the_latest_routes_validate_and_inform_no_other_that_does(routes):
     routes = routes.take(rng.permutation(len(routes)))
     kept, held = split_routes(routes, rng)
     assert routes.about["depart"][held].min() >= routes.about["depart"][kept].max()
-    fold = deal_folds(kept, held, rng)
+    fold = assign_folds(kept, held, rng)
     assert not fold[held].any()
     assert np.ptp(np.bincount(fold)) <= 1
 

@@ -11,8 +11,8 @@ from viatrace.road.choice.models.mixed import Mixed
 from viatrace.road.choice.models.protocol import Training
 from viatrace.road.choice.neural import dnn_psl, training
 from viatrace.road.choice.neural.adversarial import advantages
+from viatrace.road.choice.neural.cloning import Cloning
 from viatrace.road.choice.neural.driving import follow
-from viatrace.road.choice.neural.lesson import Cloning
 from viatrace.road.torch_support import repeatable
 from viatrace.settings import Settings
 
@@ -47,11 +47,11 @@ def test_advantages_are_discounted_sums_of_surprises():
 
 
 def test_before_training_the_policy_is_its_start_and_the_discriminator_cannot_tell(problem):
-    lesson = model_class("airl").trainer(*problem, Training(tuning=TINY)).lesson
-    record = follow(lesson.terrain, problem[1])
-    log_chance = lesson.policy(record.steps)
+    algorithm = model_class("airl").trainer(*problem, Training(tuning=TINY)).algorithm
+    record = follow(algorithm.environment, problem[1])
+    log_chance = algorithm.policy(record.steps)
     np.testing.assert_allclose(log_chance, record.steps.guided, atol=1e-5)
-    assert lesson.log_odds(lesson.moves(record, log_chance[record.taken])).abs().max() < 1e-5
+    assert algorithm.log_odds(algorithm.moves(record, log_chance[record.taken])).abs().max() < 1e-5
 
 
 @pytest.mark.parametrize("name", ["airl", "gail"])

@@ -16,7 +16,7 @@ from viatrace.road.choice.models.mixed import Mixed
 from viatrace.road.choice.models.shortest import ShortestPath
 from viatrace.road.choice.neural import driving
 from viatrace.road.choice.neural.context import CONTEXT_FEATURES
-from viatrace.road.choice.neural.walk import Terrain
+from viatrace.road.choice.neural.walk import Environment
 from viatrace.road.network.turns import make_turns
 from viatrace.road.routing.routes import Routes, Trips
 
@@ -68,7 +68,7 @@ def test_a_mixture_taken_turn_by_turn_is_the_mixture(village):
     mdp = build_mdp(village, hourly_congestion(slowness, 4))
     model = logit(mdp, PLANTED | {"delay_min": -5}, PLANTED | {"left_turn": -3})
     routes = model.sample(mdp, random_trips(len(village), 200), np.random.default_rng(0))
-    found = driving.log_probability(Terrain(mdp, routes.hour, model), routes, guided)
+    found = driving.log_probability(Environment(mdp, routes.hour, model), routes, guided)
     np.testing.assert_allclose(found, model.log_probability(mdp, routes), atol=1e-4)
 
 
@@ -80,7 +80,7 @@ def test_the_guide_stays_exact_where_sums_underflow():
     model = logit(mdp, {"length_km": -80.0})  # the whole way costs over 900
     trips = trips_of([ids.index_of("0a-1a")] * 5, [ids.index_of("58b-59b")] * 5)
     routes = model.sample(mdp, trips, np.random.default_rng(0))
-    found = driving.log_probability(Terrain(mdp, routes.hour, model), routes, guided)
+    found = driving.log_probability(Environment(mdp, routes.hour, model), routes, guided)
     np.testing.assert_allclose(found, model.log_probability(mdp, routes), atol=2e-3)
 
 
@@ -91,7 +91,7 @@ def test_context_features_of_a_drive_round_the_block():
     network = streets(nodes, roads, one_way=[("A", "X")])
     route = routes_of([network.links["link_id"].index_of(k) for k in link_ids("O A B C D A D E")])
     route = Routes(route.start, route.links, np.array([6.0]))
-    record = driving.follow(Terrain(build_mdp(network), route.hour), route)
+    record = driving.follow(Environment(build_mdp(network), route.hour), route)
     rows = record.steps.options[record.taken, -len(CONTEXT_FEATURES) :]
     found = dict(zip([feature.name for feature in CONTEXT_FEATURES], rows.T, strict=True))
     expected = {
@@ -121,8 +121,8 @@ def test_drawn_routes_come_as_often_as_their_probability_says(village):
     model = logit(mdp, PLANTED, {"links": -1.4})  # the second class often loops
     trips, draws = trips_of([0, 7], [17, 7]), 20_000
     key = driving.scramble(np.arange(draws + 1))
-    terrain = Terrain(mdp, trips.hour, model)
-    drawn = driving.draw(terrain, trips, guided, np.repeat([0, 1], [draws, 1]), key)
+    environment = Environment(mdp, trips.hour, model)
+    drawn = driving.draw(environment, trips, guided, np.repeat([0, 1], [draws, 1]), key)
     assert drawn.take(np.array([draws])).links.tolist() == [7]
     drawn = drawn.take(np.arange(draws))
     _, first, count = np.unique(drawn.identity(), return_index=True, return_counts=True)
@@ -138,7 +138,7 @@ def test_the_search_finds_the_likeliest_route_of_a_logit(village):
     mdp, trips = build_mdp(village), random_trips(len(village), 150)
     model = logit(mdp, PLANTED)
     shortest, best = (one.likeliest(mdp, trips) for one in (ShortestPath(), model))
-    found = driving.improve(Terrain(mdp, trips.hour, model), shortest, guided)
+    found = driving.improve(Environment(mdp, trips.hour, model), shortest, guided)
     chances = [model.log_probability(mdp, routes) for routes in (shortest, found, best)]
     assert (chances[0] < chances[2] - 0.01).mean() > 0.2
     np.testing.assert_allclose(chances[1], chances[2], atol=1e-4)
@@ -146,11 +146,11 @@ def test_the_search_finds_the_likeliest_route_of_a_logit(village):
 
 def test_a_roll_out_records_its_own_routes_and_stops_at_the_horizon(village):
     mdp, trips = build_mdp(village), trips_of(range(40), range(40, 80))
-    terrain = Terrain(mdp, trips.hour)
-    record, routes = driving.roll_out(terrain, trips, aimless, np.random.default_rng(0))
+    environment = Environment(mdp, trips.hour)
+    record, routes = driving.roll_out(environment, trips, aimless, np.random.default_rng(0))
     arrived = routes.trips.destination == trips.destination
     assert 0 < arrived.sum() == record.arrives.sum() < len(trips)
     assert (routes.sizes[~arrived] == 121).all()
-    again = driving.follow(terrain, routes, trips)
+    again = driving.follow(environment, routes, trips)
     for ours, theirs in zip([*record.steps, *record[1:]], [*again.steps, *again[1:]], strict=True):
         np.testing.assert_array_equal(ours, theirs)

@@ -17,22 +17,22 @@ CONGESTION = "congestion"
 BUILT_ENVIRONMENT = "built_environment"
 
 PERIOD_SLOTS, SEGMENT_SLOTS = 64, 4096
-Context = TypeVar("Context", int, Ints)
+_Contexts = TypeVar("_Contexts", int, Ints)
 
 
 def context_of(period: Ints, segment: Ints, pair: Ints | int = 0) -> Ints:
     return (pair * SEGMENT_SLOTS + segment) * PERIOD_SLOTS + period
 
 
-def period_in(context: Context) -> Context:
+def period_in(context: _Contexts) -> _Contexts:
     return context % PERIOD_SLOTS
 
 
-def segment_in(context: Context) -> Context:
+def segment_in(context: _Contexts) -> _Contexts:
     return context // PERIOD_SLOTS % SEGMENT_SLOTS
 
 
-def pair_in(context: Context) -> Context:
+def pair_in(context: _Contexts) -> _Contexts:
     return context // (PERIOD_SLOTS * SEGMENT_SLOTS)
 
 

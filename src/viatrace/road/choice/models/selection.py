@@ -39,7 +39,7 @@ PARTING_STEPS = 12
 PARTING_SD = 0.3
 DIRECTNESS = 0.2  # utility per typical link, by which the most direct class starts from the least
 CHECK_STEPS = 3  # from then on, between looks at whether the validation routes still gain
-SHARES = (0.95, 0.85, 0.7, 0.5, 0.25, 0.0)  # of the way from the plain logit, to try in turn
+RETREATS = (0.95, 0.85, 0.7, 0.5, 0.25, 0.0)  # of the way from the plain logit, to try in turn
 
 
 class Trial(NamedTuple):
@@ -167,7 +167,7 @@ class Selection:
         estimation, parameters = self.estimation, parameters.copy()
         for row in parameters:
             found = row[:-1].copy()
-            for share in SHARES:
+            for share in RETREATS:
                 if self.model(row[None]).converges(self.mdp):
                     break
                 safe = estimation.converging(estimation.prior.clip(estimation.estimate))

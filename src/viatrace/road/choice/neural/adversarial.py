@@ -11,13 +11,13 @@ from torch.optim import Optimizer
 
 from viatrace.arrays import Flags, Floats, Ints
 from viatrace.jit import kernel
+from viatrace.road.choice.neural.cloning import Cloning, descend, optimiser_for
 from viatrace.road.choice.neural.driving import follow, roll_out
 from viatrace.road.choice.neural.encoding import StepBatch
 from viatrace.road.choice.neural.hyperparameters import Hyperparameters
-from viatrace.road.choice.neural.lesson import Cloning, descend, optimiser_for
 from viatrace.road.choice.neural.networks import Discriminator, initialised, perceptron
-from viatrace.road.choice.neural.steps import Record
-from viatrace.road.choice.neural.walk import Terrain
+from viatrace.road.choice.neural.steps import Trajectories
+from viatrace.road.choice.neural.walk import Environment
 from viatrace.road.routing.routes import Routes
 
 WANDERING = 1.25  # times as many steps as the drivers took on the same trips
@@ -42,9 +42,13 @@ class Adversarial(Cloning, ABC):
     """The generator learns from the discriminator's reward by PPO, and from the BC loss."""
 
     def __init__(
-        self, terrain: Terrain, routes: Routes, hyper: Hyperparameters, rng: np.random.Generator
+        self,
+        environment: Environment,
+        routes: Routes,
+        hyper: Hyperparameters,
+        rng: np.random.Generator,
     ) -> None:
-        super().__init__(terrain, routes, hyper, rng)
+        super().__init__(environment, routes, hyper, rng)
         discriminator = Discriminator(self.encoding, hyper.discriminator_hidden)
         self.discriminator = initialised(discriminator, rng).to(self.device)
         critic = perceptron(self.encoding.features, CRITIC_UNITS)
@@ -60,13 +64,13 @@ class Adversarial(Cloning, ABC):
         names = "discriminator", "critic", "discriminator_optimiser", "critic_optimiser"
         return super().parts() | {name: getattr(self, name) for name in names}
 
-    def teach(self, rng: np.random.Generator) -> dict[str, float]:
+    def iterate(self, rng: np.random.Generator) -> dict[str, float]:
         routes = self.some_routes(rng)
-        observed = follow(self.terrain, routes)
+        observed = follow(self.environment, routes)
         count = _enough(routes, self.hyper.generated_steps)
         rivals = observed.take(np.arange(routes.step_start[count]))
         trips = routes.trips.take(np.arange(count))
-        generated, driven = roll_out(self.terrain, trips, self.policy, rng)
+        generated, driven = roll_out(self.environment, trips, self.policy, rng)
         arrived = generated.arrives.sum() / count
         # A policy that wanders makes enough steps on fewer trips.
         if driven.step_start[-1] > WANDERING * rivals.size:
@@ -89,19 +93,23 @@ class Adversarial(Cloning, ABC):
     def accuracy(self, held_out: Routes, rng: np.random.Generator) -> float:
         """How often the discriminator tells held-out steps from generated ones."""
         routes = held_out.take(rng.permutation(len(held_out))[:ACCURACY_TRIPS])
-        generated, _ = roll_out(self.terrain, routes.trips, self.policy, rng)
+        generated, _ = roll_out(self.environment, routes.trips, self.policy, rng)
         real, fake = (
             (self.log_odds(self.moves(record, self.policy(record.steps)[record.taken])) > 0)
-            for record in (follow(self.terrain, routes), generated)
+            for record in (follow(self.environment, routes), generated)
         )
         return float(real.float().mean() + 1 - fake.float().mean()) / 2
 
-    def moves(self, record: Record, log_policy: Floats) -> Moves:
+    def moves(self, record: Trajectories, log_policy: Floats) -> Moves:
         per_step = record.taken, record.following, ~record.arrives, log_policy
         return Moves(self.encoding.batch(record.steps, self.device), *map(self.on_device, per_step))
 
     def _discriminate(
-        self, observed: Record, generated: Record, log_policy: Floats, rng: np.random.Generator
+        self,
+        observed: Trajectories,
+        generated: Trajectories,
+        log_policy: Floats,
+        rng: np.random.Generator,
     ) -> float:
         """Equation 14, on batches of whole trips."""
         sides = (observed, self.policy(observed.steps)[observed.taken]), (generated, log_policy)
@@ -117,7 +125,7 @@ class Adversarial(Cloning, ABC):
             losses.append(loss.detach())
         return float(torch.stack(losses).mean())
 
-    def _partition(self, record: Record, log_policy: Floats, part: int, parts: int) -> Moves:
+    def _partition(self, record: Trajectories, log_policy: Floats, part: int, parts: int) -> Moves:
         rows = np.flatnonzero(record.trip % parts == part)
         return self.moves(record.take(rows), log_policy[rows])
 
@@ -133,7 +141,9 @@ class Adversarial(Cloning, ABC):
         (slope,) = torch.autograd.grad(reward, between, create_graph=True)
         return (slope.norm(dim=1) - 1).relu().square().mean()
 
-    def _criticise(self, generated: Record, reward: Floats, rng: np.random.Generator) -> Floats:
+    def _criticise(
+        self, generated: Trajectories, reward: Floats, rng: np.random.Generator
+    ) -> Floats:
         """The advantage of each step, after which the critic learns from the returns."""
         here = self.encoding.rows(generated.steps.here, self.device)
         with torch.no_grad():
@@ -150,20 +160,20 @@ class Adversarial(Cloning, ABC):
 
     def _improve(
         self,
-        observed: Record,
-        generated: Record,
+        observed: Trajectories,
+        generated: Trajectories,
         log_policy: Floats,
         advantage: Floats,
         rng: np.random.Generator,
     ) -> float:
         """PPO's clipped objective (equation 11), with the entropy bonus and the BC loss."""
-        hyper, both = self.hyper, Record.join([generated, observed])
+        hyper, both = self.hyper, Trajectories.join([generated, observed])
         count = min(self.batch_count(observed.size), generated.size)
         pairs = (self.batches(side.size, rng, count) for side in (generated, observed))
         losses = []
         for ours, theirs in zip(*pairs, strict=True):
             record = both.take(np.append(ours, generated.size + theirs))
-            log_chance = self.generator(self.disguised(record.steps, rng, len(ours)))
+            log_chance = self.generator(self.with_dropout(record.steps, rng, len(ours)))
             new, cloned = log_chance[self.on_device(record.taken)].split([len(ours), len(theirs)])
             ratio = (new - self.on_device(log_policy[ours])).exp()
             gain = self.on_device(advantage[ours])

@@ -15,7 +15,7 @@ from viatrace.road.choice.neural.driving import follow
 from viatrace.road.choice.neural.hyperparameters import PAPER_HYPERPARAMETERS, Hyperparameters
 from viatrace.road.choice.neural.model import PolicyModel, tunable
 from viatrace.road.choice.neural.networks import RewardNetwork, filled, part_of
-from viatrace.road.choice.neural.walk import Terrain
+from viatrace.road.choice.neural.walk import Environment
 from viatrace.road.routing.routes import Routes
 from viatrace.road.torch_support import one_thread
 
@@ -38,7 +38,7 @@ class RewardLearning(Adversarial):
 
 
 class Airl(PolicyModel):
-    lesson = RewardLearning
+    algorithm = RewardLearning
     default = Hyperparameters()
     paper = PAPER_HYPERPARAMETERS
     tunable = tunable(*(setting.name for setting in fields(Hyperparameters)))
@@ -50,7 +50,7 @@ class Airl(PolicyModel):
             return exact.reward(mdp, routes)
         network = RewardNetwork(self.encoding, self.hyper.discriminator_hidden)
         network = filled(network, part_of(self.weights, "reward")).double()
-        record = follow(Terrain(mdp, routes.hour, history=self.history), routes)
+        record = follow(Environment(mdp, routes.hour, history=self.history), routes)
         own, count = len(mdp.features.columns), self.encoding.features
         words = self.encoding.word[record.steps.link[record.taken]]
         effects = self.trust * self.weights["reward.links.weight"][words].astype(np.float64)

@@ -13,7 +13,7 @@ from viatrace.arrays import Floats, Ints, run_of, starts_of
 from viatrace.road.choice.metrics import edit_shares
 from viatrace.road.choice.models.choice_sets import distinct_sets
 from viatrace.road.choice.neural import driving
-from viatrace.road.choice.neural.walk import Terrain
+from viatrace.road.choice.neural.walk import Environment
 from viatrace.road.choice.runs import best_of, log_shares
 from viatrace.road.routing.routes import Routes
 
@@ -32,18 +32,20 @@ class Contenders(NamedTuple):
     terms: Floats  # (routes, terms)
 
     @classmethod
-    def draw(cls, terrain: Terrain, likeliest: Routes, policy: driving.Policy) -> "Contenders":
-        trips, graph = likeliest.trips, terrain.mdp.network.graph
+    def draw(
+        cls, environment: Environment, likeliest: Routes, policy: driving.Policy
+    ) -> "Contenders":
+        trips, graph = likeliest.trips, environment.mdp.network.graph
         draws = np.full(len(trips), DRAWS)
         drawn = driving.draw_many(
-            terrain, trips, policy, draws, driving.luck(terrain.mdp, trips, draws)
+            environment, trips, policy, draws, driving.draw_keys(environment.mdp, trips, draws)
         )
         routes = Routes.join([likeliest, drawn])
         trip = np.append(np.arange(len(trips)), run_of(starts_of(draws)))
         arrived = np.flatnonzero(routes.sizes)
         routes, start = distinct_sets(routes.take(arrived), trip[arrived])
         sizes = routes.total(graph.length_m) / 1000, routes.total(graph.free_s) / 60, routes.sizes
-        terms = np.column_stack([driving.log_probability(terrain, routes, policy), *sizes])
+        terms = np.column_stack([driving.log_probability(environment, routes, policy), *sizes])
         return cls(routes, start, terms)
 
     def best(self, score: Floats) -> Ints:

@@ -17,9 +17,9 @@ from viatrace.road.choice.models.choice_sets import ChoiceSets, SetModel, estima
 from viatrace.road.choice.models.protocol import State, Training
 from viatrace.road.choice.models.psl import PathSizeLogit, route_table
 from viatrace.road.choice.neural.checkpoints import checkpoint_path
+from viatrace.road.choice.neural.cloning import descend, optimiser_for
 from viatrace.road.choice.neural.encoding import Choices, Scaling
 from viatrace.road.choice.neural.hyperparameters import Hyperparameters
-from viatrace.road.choice.neural.lesson import descend, optimiser_for
 from viatrace.road.choice.neural.model import tunable
 from viatrace.road.choice.neural.networks import (
     Arrays,

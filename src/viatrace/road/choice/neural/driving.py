@@ -6,8 +6,8 @@ import numpy as np
 
 from viatrace.arrays import Floats, Ints, ranges, run_of, starts_of
 from viatrace.road.choice.mdp import Mdp
-from viatrace.road.choice.neural.steps import Record, Steps
-from viatrace.road.choice.neural.walk import Offer, Terrain, Walk
+from viatrace.road.choice.neural.steps import Steps, Trajectories
+from viatrace.road.choice.neural.walk import Environment, Offer, Walk
 from viatrace.road.choice.pseudonyms import Keys, scramble
 from viatrace.road.choice.runs import best_of
 from viatrace.road.link_times.clock import time_of_day
@@ -21,9 +21,9 @@ BEAM = 8
 DRAWS_AT_ONCE = 20_000  # which bounds the memory of a walk
 
 
-def retrace(terrain: Terrain, trips: Trips, routes: Routes) -> Iterator[Record]:
+def retrace(environment: Environment, trips: Trips, routes: Routes) -> Iterator[Trajectories]:
     """Every route's first step, then every second step, and so on. A route may stop short."""
-    walk, sizes = Walk(terrain, trips), routes.sizes
+    walk, sizes = Walk(environment, trips), routes.sizes
     while walk.drivers:
         offer = walk.look()
         trip = offer.there.trip
@@ -34,23 +34,23 @@ def retrace(terrain: Terrain, trips: Trips, routes: Routes) -> Iterator[Record]:
         walk.move(offer, taken, walk.moves + 2 < sizes[trip[taken]])
 
 
-def follow(terrain: Terrain, routes: Routes, trips: Trips | None = None) -> Record:
+def follow(environment: Environment, routes: Routes, trips: Trips | None = None) -> Trajectories:
     """The steps of some routes, at least one of which has two links."""
-    return _by_trip(list(retrace(terrain, trips or routes.trips, routes)))
+    return _by_trip(list(retrace(environment, trips or routes.trips, routes)))
 
 
-def log_probability(terrain: Terrain, routes: Routes, policy: Policy) -> Floats:
+def log_probability(environment: Environment, routes: Routes, policy: Policy) -> Floats:
     total = np.zeros(len(routes))
-    for record in retrace(terrain, routes.trips, routes):
+    for record in retrace(environment, routes.trips, routes):
         total[record.trip] += policy(record.steps)[record.taken]
     return total
 
 
 def roll_out(
-    terrain: Terrain, trips: Trips, policy: Policy, rng: np.random.Generator
-) -> tuple[Record, Routes]:
+    environment: Environment, trips: Trips, policy: Policy, rng: np.random.Generator
+) -> tuple[Trajectories, Routes]:
     """One random route for each trip, with its steps. It may stop short, at the horizon."""
-    walk, records, last = Walk(terrain, trips), [], np.arange(len(trips))
+    walk, records, last = Walk(environment, trips), [], np.arange(len(trips))
     while walk.drivers:
         offer = walk.look()
         merit = policy(offer.steps) + rng.gumbel(size=len(offer.driver))
@@ -60,13 +60,13 @@ def roll_out(
     return _by_trip(records), walk.routes(last, trips)
 
 
-def draw(terrain: Terrain, trips: Trips, policy: Policy, trip: Ints, key: Keys) -> Routes:
+def draw(environment: Environment, trips: Trips, policy: Policy, trip: Ints, key: Keys) -> Routes:
     """A random route on each `trip`, empty if it does not arrive.
 
     A draw's luck at a turn depends on its key and the turn alone. So the same key gives the same
     route before and after a closure, unless the closure changes the driver's mind.
     """
-    walk, names = Walk(terrain, trips), link_names(terrain.mdp.known_link)
+    walk, names = Walk(environment, trips), link_names(environment.mdp.known_link)
     moving = (trips.origin != trips.destination)[trip]
     last, draws = np.where(moving, -1, trip), np.flatnonzero(moving)
     driver = np.searchsorted(walk.here.trip, trip[draws])  # draws that agree so far share one
@@ -84,27 +84,29 @@ def draw(terrain: Terrain, trips: Trips, policy: Policy, trip: Ints, key: Keys) 
     return walk.routes(last, trips.take(trip))
 
 
-def draw_many(terrain: Terrain, trips: Trips, policy: Policy, draws: Ints, key: Keys) -> Routes:
+def draw_many(
+    environment: Environment, trips: Trips, policy: Policy, draws: Ints, key: Keys
+) -> Routes:
     """So many routes for each trip, trip after trip."""
     first, drawn = starts_of(draws), []
     lot = first[:-1] // DRAWS_AT_ONCE
     for rows in (np.flatnonzero(lot == number) for number in np.unique(lot)):
         trip, keys = run_of(starts_of(draws[rows])), key[first[rows[0]] : first[rows[-1] + 1]]
-        drawn.append(draw(terrain, trips.take(rows), policy, trip, keys))
+        drawn.append(draw(environment, trips.take(rows), policy, trip, keys))
     return Routes.join(drawn)
 
 
-def luck(mdp: Mdp, trips: Trips, draws: Ints) -> Keys:
+def draw_keys(mdp: Mdp, trips: Trips, draws: Ints) -> Keys:
     """A key for each draw, from its trip's ends and hour alone."""
     names = link_names(mdp.known_link)
     key = scramble(names[trips.origin], names[trips.destination], 3600 * time_of_day(trips.hour))
     return scramble(np.repeat(key, draws), ranges(0 * draws, draws))
 
 
-def improve(terrain: Terrain, known: Routes, policy: Policy) -> Routes:
+def improve(environment: Environment, known: Routes, policy: Policy) -> Routes:
     """The likeliest route that a beam search finds for each trip, if it beats the known one."""
-    trips, best = known.trips, log_probability(terrain, known, policy)
-    walk, last = Walk(terrain, trips), np.full(len(trips), -1)
+    trips, best = known.trips, log_probability(environment, known, policy)
+    walk, last = Walk(environment, trips), np.full(len(trips), -1)
     so_far = np.zeros(walk.drivers)
     while walk.drivers:
         offer = walk.look()
@@ -133,11 +135,11 @@ def _gumbel(bits: Keys) -> Floats:
     return -np.log(-np.log(((bits >> np.uint64(12)) + 0.5) / 2**52))
 
 
-def _record(offer: Offer, taken: Ints) -> Record:
+def _record(offer: Offer, taken: Ints) -> Trajectories:
     action = taken - offer.steps.start[:-1]
-    return Record(offer.steps, offer.there.trip[taken], action, offer.arrives[taken])
+    return Trajectories(offer.steps, offer.there.trip[taken], action, offer.arrives[taken])
 
 
-def _by_trip(records: list[Record]) -> Record:
-    whole = Record.join(records)
+def _by_trip(records: list[Trajectories]) -> Trajectories:
+    whole = Trajectories.join(records)
     return whole.take(np.argsort(whole.trip, kind="stable"))

@@ -18,5 +18,5 @@ class Imitation(Adversarial):
 class Gail(PolicyModel):
     """It differs from `airl` in its discriminator alone."""
 
-    lesson = Imitation
+    algorithm = Imitation
     default, paper, tunable = Airl.default, Airl.paper, Airl.tunable

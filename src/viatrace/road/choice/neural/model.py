@@ -26,12 +26,12 @@ from viatrace.road.choice.models.protocol import (
 )
 from viatrace.road.choice.models.shortest import ShortestPath
 from viatrace.road.choice.neural import driving
+from viatrace.road.choice.neural.cloning import Cloning
 from viatrace.road.choice.neural.contenders import Contenders
 from viatrace.road.choice.neural.context import CONTEXT_FEATURES
 from viatrace.road.choice.neural.encoding import Encoding, Scaling
 from viatrace.road.choice.neural.history import HISTORY_FEATURES, History
 from viatrace.road.choice.neural.hyperparameters import PAPER, Hyperparameters
-from viatrace.road.choice.neural.lesson import Cloning
 from viatrace.road.choice.neural.networks import (
     Arrays,
     Generator,
@@ -41,7 +41,7 @@ from viatrace.road.choice.neural.networks import (
     part_of,
 )
 from viatrace.road.choice.neural.training import Trainer
-from viatrace.road.choice.neural.walk import Terrain
+from viatrace.road.choice.neural.walk import Environment
 from viatrace.road.choice.pseudonyms import Keys, scramble
 from viatrace.road.link_times.clock import time_of_day
 from viatrace.road.routing.routes import HOURS, Routes, Trips
@@ -74,9 +74,9 @@ def tunable(*names: str) -> dict[str, Sequence[Any]]:
 
 @dataclass(frozen=True, eq=False)
 class PolicyModel(ChoiceModel):
-    """A generator, with the exact model that it corrects, if any. Subclasses name the lesson."""
+    """A generator, with the exact model that it corrects, if any. Subclasses name the algorithm."""
 
-    lesson: ClassVar[type[Cloning]]
+    algorithm: ClassVar[type[Cloning]]
     default: ClassVar[Hyperparameters]
     paper: ClassVar[Hyperparameters]
     presets = (PAPER,)
@@ -103,7 +103,7 @@ class PolicyModel(ChoiceModel):
     @classmethod
     def trainer(cls, mdp: Mdp, routes: Routes, training: Training) -> Trainer:
         hyper = (cls.paper if training.preset else cls.default).tuned(training.tuning)
-        return Trainer(cls.lesson, mdp, routes, hyper, training)
+        return Trainer(cls.algorithm, mdp, routes, hyper, training)
 
     @classmethod
     def from_trainer(cls, trainer: Trainer) -> Self:
@@ -114,9 +114,9 @@ class PolicyModel(ChoiceModel):
         findings = _describe(trainer, trust, validation_lp)
         if (start := trainer.start) is not None:
             tables, findings = start.tables | tables, findings + start.findings
-        history = trainer.lesson.terrain.history
+        history = trainer.algorithm.environment.history
         history = history and (history.closed() if trust else history.emptied())
-        learned = (trainer.hyper, trainer.lesson.encoding, arrays_of(trainer.best), start, trust)
+        learned = (trainer.hyper, trainer.algorithm.encoding, arrays_of(trainer.best), start, trust)
         model = cls(*learned, history, tables=tables, findings=findings)
         if (found := trainer.route_score(model._policy())) is None:
             return model
@@ -138,19 +138,19 @@ class PolicyModel(ChoiceModel):
     def log_probability(self, mdp: Mdp, routes: Routes) -> Floats:
         if exact := self._exact:
             return exact.log_probability(mdp, routes)
-        with self._driving(mdp, routes.hour) as (terrain, policy):
-            return driving.log_probability(terrain, routes, policy)
+        with self._driving(mdp, routes.hour) as (environment, policy):
+            return driving.log_probability(environment, routes, policy)
 
     def likeliest(self, mdp: Mdp, trips: Trips) -> Routes:
         """The predicted route. The search has a route to beat from the outset, so it arrives."""
         known = (self.start or ShortestPath()).likeliest(mdp, trips).of(trips)
         if self._exact and self.route_score is None:
             return known
-        with self._driving(mdp, trips.hour) as (terrain, policy):
-            likeliest = driving.improve(terrain, known, policy)
+        with self._driving(mdp, trips.hour) as (environment, policy):
+            likeliest = driving.improve(environment, known, policy)
             if self.route_score is None:
                 return likeliest
-            contenders = Contenders.draw(terrain, likeliest, policy)
+            contenders = Contenders.draw(environment, likeliest, policy)
         return contenders.routes.take(contenders.best(self.route_score))
 
     def sample(self, mdp: Mdp, trips: Trips, rng: np.random.Generator) -> Routes:
@@ -168,7 +168,7 @@ class PolicyModel(ChoiceModel):
             return exact.assign(mdp, trips, weight, selected, rng)
         draws = np.clip(FLOW_DRAWS * np.sqrt(weight), FLOW_DRAWS, MOST_DRAWS).astype(np.int64)
         trip = run_of(starts_of(draws))
-        drawn = self._draw(mdp, trips, draws, driving.luck(mdp, trips, draws))
+        drawn = self._draw(mdp, trips, draws, driving.draw_keys(mdp, trips, draws))
         # A trip on which no draw arrives is not lost: it takes its likeliest route.
         if len(lost := np.flatnonzero(np.bincount(trip, drawn.sizes, len(trips)) == 0)):
             drawn = Routes.join([drawn, self.likeliest(mdp, trips.take(lost))])
@@ -184,7 +184,7 @@ class PolicyModel(ChoiceModel):
     @torch.no_grad()
     def attention(self, mdp: Mdp, routes: Routes) -> pl.DataFrame:
         """Over the turns on offer where there was a choice, and the features that vary."""
-        record = driving.follow(Terrain(mdp, routes.hour, history=self.history), routes)
+        record = driving.follow(Environment(mdp, routes.hour, history=self.history), routes)
         sizes = np.diff(record.steps.start)
         record = record.take(np.flatnonzero(sizes >= min(2, sizes.max())))
         with one_thread():
@@ -253,14 +253,14 @@ class PolicyModel(ChoiceModel):
         return partial(log_chances, self._generator().to(choose_device()), self.encoding)
 
     @contextmanager
-    def _driving(self, mdp: Mdp, hour: Floats) -> Iterator[tuple[Terrain, driving.Policy]]:
+    def _driving(self, mdp: Mdp, hour: Floats) -> Iterator[tuple[Environment, driving.Policy]]:
         guides = [self.start] if self.start else []
         with one_thread():
-            yield Terrain(mdp, hour, *guides, history=self.history), self._policy()
+            yield Environment(mdp, hour, *guides, history=self.history), self._policy()
 
     def _draw(self, mdp: Mdp, trips: Trips, draws: Ints, key: Keys) -> Routes:
-        with self._driving(mdp, trips.hour) as (terrain, policy):
-            return driving.draw_many(terrain, trips, policy, draws, key)
+        with self._driving(mdp, trips.hour) as (environment, policy):
+            return driving.draw_many(environment, trips, policy, draws, key)
 
 
 def _describe(trainer: Trainer, trust: float, validation_lp: float) -> list[Finding]:

@@ -35,7 +35,7 @@ class Steps(NamedTuple):
         return Steps(starts_of(sizes), self.here[rows], self.place[rows], *per_option)
 
 
-class Record(NamedTuple):
+class Trajectories(NamedTuple):
     """The steps of some trips, trip after trip, and what was done at each."""
 
     steps: Steps
@@ -58,9 +58,11 @@ class Record(NamedTuple):
         return np.arange(self.size) + np.append(self.trip[1:] == self.trip[:-1], False)
 
     @classmethod
-    def join(cls, parts: Sequence["Record"]) -> "Record":
+    def join(cls, parts: Sequence["Trajectories"]) -> "Trajectories":
         steps, *columns = zip(*parts, strict=True)
         return cls(Steps.join(steps), *map(np.concatenate, columns))
 
-    def take(self, rows: Ints) -> "Record":
-        return Record(self.steps.take(rows), self.trip[rows], self.action[rows], self.arrives[rows])
+    def take(self, rows: Ints) -> "Trajectories":
+        return Trajectories(
+            self.steps.take(rows), self.trip[rows], self.action[rows], self.arrives[rows]
+        )

@@ -1,4 +1,4 @@
-"""The loop around any lesson: validation, stopping, and checkpoints."""
+"""The loop around any algorithm: validation, stopping, and checkpoints."""
 
 import copy
 import time
@@ -18,6 +18,7 @@ from viatrace.road.choice.models.protocol import Training
 from viatrace.road.choice.models.shortest import ShortestPath
 from viatrace.road.choice.neural.adversarial import Adversarial
 from viatrace.road.choice.neural.checkpoints import checkpoint_path, fit_once
+from viatrace.road.choice.neural.cloning import Cloning
 from viatrace.road.choice.neural.contenders import Contenders, clear_gain
 from viatrace.road.choice.neural.driving import Policy, follow, improve
 from viatrace.road.choice.neural.history import OWN, History, fold_of, in_folds
@@ -29,10 +30,9 @@ from viatrace.road.choice.neural.hyperparameters import (
     VALIDATION,
     Hyperparameters,
 )
-from viatrace.road.choice.neural.lesson import Cloning
 from viatrace.road.choice.neural.networks import log_chances
 from viatrace.road.choice.neural.steps import Steps
-from viatrace.road.choice.neural.walk import Terrain
+from viatrace.road.choice.neural.walk import Environment
 from viatrace.road.choice.pseudonyms import departures_s
 from viatrace.road.choice.runs import log_shares
 from viatrace.road.routing.routes import Routes
@@ -64,7 +64,7 @@ def split_routes(routes: Routes, rng: np.random.Generator) -> tuple[Ints, Ints]:
     return np.sort(order[:-held]), np.sort(order[-held:])
 
 
-def deal_folds(kept: Ints, held: Ints, rng: np.random.Generator) -> Ints:
+def assign_folds(kept: Ints, held: Ints, rng: np.random.Generator) -> Ints:
     """Each route's fold. The validation routes are all in the first, so none informs another."""
     order = np.append(held, rng.permutation(kept))
     return np.argsort(order) * FOLDS // len(order)
@@ -84,29 +84,29 @@ class Trainer:
         self.hyper, self._seed = hyper, training.settings.seed
         rng = np.random.default_rng(self._seed)
         kept, held = split_routes(routes, rng)
-        fold = deal_folds(kept, held, rng)
+        fold = assign_folds(kept, held, rng)
         self.start, guides = None, []
         plain = replace(training, preset=None, tuning={})
         if hyper.start == EXACT:
             self.start = fit_once(Mixed, mdp, routes, plain)
-            guides = stand_ins(self.start, mdp, routes, fold, plain)
+            guides = cross_fitted(self.start, mdp, routes, fold, plain)
         elif kind.teacher:
             guides = [fit_once(kind.teacher, mdp, routes.take(kept), plain)]
         self.guides = [guide.suited_to(mdp)[0] for guide in guides]
-        dealt = in_folds(routes, fold)
-        terrain = Terrain(mdp, routes.hour, *self.guides)
+        folded = in_folds(routes, fold)
+        environment = Environment(mdp, routes.hour, *self.guides)
         if hyper.history:
             usual = self.start.suited_to(mdp)[0] if self.start else ShortestPath()
-            terrain.history = History.gather(terrain.atlas, dealt, usual, rng)
-        self._held_out = dealt.take(held)
-        self.lesson = kind(terrain, dealt.take(kept), hyper, rng)
-        self._fresh = dealt.take(np.append(held, rng.permutation(kept))[:SCORED_ROUTES])
-        self._validation = follow(self.lesson.terrain, self._held_out)
-        self._average, self.best = (copy.deepcopy(self.lesson.stored()) for _ in range(2))
+            environment.history = History.gather(environment.atlas, folded, usual, rng)
+        self._held_out = folded.take(held)
+        self.algorithm = kind(environment, folded.take(kept), hyper, rng)
+        self._fresh = folded.take(np.append(held, rng.permutation(kept))[:SCORED_ROUTES])
+        self._validation = follow(self.algorithm.environment, self._held_out)
+        self._average, self.best = (copy.deepcopy(self.algorithm.stored()) for _ in range(2))
         self.curve: list[dict[str, Any]] = [{"iteration": 0, "validation_lp": self._lp(self.best)}]
         self._path = checkpoint_path(mdp, routes, training, kind.__name__, hyper)
         if self._path and (progress := load_checkpoint(self._path, self._parts())):
-            self.curve, self.lesson.memory = progress["curve"], progress["memory"]
+            self.curve, self.algorithm.memory = progress["curve"], progress["memory"]
 
     def run(self) -> Iterator[dict[str, Any]]:
         """Train until it is time to stop, yielding each iteration's row of the curve."""
@@ -116,7 +116,7 @@ class Trainer:
             if self._path and (
                 self.reason_to_stop() or time.monotonic() > saved + CHECKPOINT_EVERY_S
             ):
-                progress = {"curve": self.curve, "memory": self.lesson.memory}
+                progress = {"curve": self.curve, "memory": self.algorithm.memory}
                 save_checkpoint(self._path, self._parts(), progress)
                 saved = time.monotonic()
             yield self.curve[-1]
@@ -147,7 +147,7 @@ class Trainer:
             return 1.0, self._lp(self.best)
         steps, weight = self._validation.steps, self._held_out.weight
         start, *tried = nameless = self._with_trusts(steps)
-        if self.lesson.terrain.history is not None:
+        if self.algorithm.environment.history is not None:
             steps = steps._replace(here=steps.here.copy(), options=steps.options.copy())
             steps.here[:, OWN] = steps.options[:, OWN] = 0
             nameless = self._with_trusts(steps)
@@ -164,16 +164,18 @@ class Trainer:
         """How to choose among a policy's likely routes, and the ED that this saves, if it does."""
         if self.hyper.route != NEAREST:
             return None
-        terrain, fold = self.lesson.terrain, fold_of(trips := self._fresh.trips)
+        environment, fold = self.algorithm.environment, fold_of(trips := self._fresh.trips)
         rows = [np.flatnonzero(fold == k) for k in range(FOLDS)]
         models = self.guides if self.start else [ShortestPath()] * FOLDS
-        found = [m.likeliest(terrain.mdp, trips.take(r)) for m, r in zip(models, rows, strict=True)]
-        likeliest = improve(terrain, Routes.scatter(found, rows, trips.hour).of(trips), policy)
-        return Contenders.draw(terrain, likeliest, policy).learn(self._fresh)
+        found = [
+            m.likeliest(environment.mdp, trips.take(r)) for m, r in zip(models, rows, strict=True)
+        ]
+        likeliest = improve(environment, Routes.scatter(found, rows, trips.hour).of(trips), policy)
+        return Contenders.draw(environment, likeliest, policy).learn(self._fresh)
 
     def _with_trusts(self, steps: Steps) -> list[Floats]:
         """ln P of the validation routes with none of the correction, and with each share."""
-        generator, encoding = self.best["generator"], self.lesson.encoding
+        generator, encoding = self.best["generator"], self.algorithm.encoding
         correction = log_chances(generator, encoding, steps) - steps.guided
         return [
             self._route_totals(log_shares(steps.guided + trust * correction, steps.start))
@@ -181,14 +183,14 @@ class Trainer:
         ]
 
     def _iterate(self) -> None:
-        number, hyper, lesson = len(self.curve), self.hyper, self.lesson
+        number, hyper, algorithm = len(self.curve), self.hyper, self.algorithm
         rng = np.random.default_rng([self._seed, number])
         if hyper.stopping == VALIDATION:
             left = 1 - (number - 1) / hyper.iterations
-            lesson.optimiser.param_groups[0]["lr"] = hyper.learning_rate * left
-        row = {"iteration": number, **lesson.teach(rng)}
-        if hyper.stopping in (PAPER, NEVER) and isinstance(lesson, Adversarial):
-            row["discriminator_accuracy"] = lesson.accuracy(self._held_out, rng)
+            algorithm.optimiser.param_groups[0]["lr"] = hyper.learning_rate * left
+        row = {"iteration": number, **algorithm.iterate(rng)}
+        if hyper.stopping in (PAPER, NEVER) and isinstance(algorithm, Adversarial):
+            row["discriminator_accuracy"] = algorithm.accuracy(self._held_out, rng)
         self._blend(AVERAGING if hyper.stopping == VALIDATION and number > 1 else 1.0)
         if number % CHECK_EVERY == 0 or number == hyper.iterations:
             row["validation_lp"] = self._lp(self._average)
@@ -198,15 +200,15 @@ class Trainer:
 
     def _blend(self, share: float) -> None:
         """Move the running average of the weights towards the present ones."""
-        pairs = zip(self._average.parameters(), self.lesson.stored().parameters(), strict=True)
+        pairs = zip(self._average.parameters(), self.algorithm.stored().parameters(), strict=True)
         for average, present in pairs:
             average.data.lerp_(present.data, share)
 
     def _parts(self) -> dict[str, nn.Module | Optimizer]:
-        return self.lesson.parts() | {"average": self._average, "best": self.best}
+        return self.algorithm.parts() | {"average": self._average, "best": self.best}
 
     def _lp(self, networks: nn.ModuleDict) -> float:
-        found = log_chances(networks["generator"], self.lesson.encoding, self._validation.steps)
+        found = log_chances(networks["generator"], self.algorithm.encoding, self._validation.steps)
         return self._mean_lp(self._route_totals(found))
 
     def _mean_lp(self, totals: Floats) -> float:
@@ -216,7 +218,7 @@ class Trainer:
         return np.bincount(self._validation.trip, log_chance[self._validation.taken]) * 1.0
 
 
-def stand_ins(
+def cross_fitted(
     start: Logit, mdp: Mdp, routes: Routes, fold: Ints, training: Training
 ) -> list[Logit]:
     """The start, fitted again without each fold. It knows its own routes too well, so a network

@@ -20,7 +20,7 @@ LEAST_HORIZON = 120
 HORIZON_FACTOR = 3
 
 
-class Terrain:
+class Environment:
     """A process made ready for trips that leave at the given hours, with any model to guide them
     (or one for each fold of the training routes), and any history to recall."""
 
@@ -46,13 +46,13 @@ class Walk:
     """It starts with one driver on each trip that is not already over. A driver may take several
     options, or none, so the routes so far form a tree, whose *marks* each point to the last."""
 
-    def __init__(self, terrain: Terrain, trips: Trips) -> None:
-        self.mdp, self.trips, self.moves = terrain.mdp, trips, 0
-        self._context = Context(terrain.atlas, trips)
-        guide = terrain.guide
+    def __init__(self, environment: Environment, trips: Trips) -> None:
+        self.mdp, self.trips, self.moves = environment.mdp, trips, 0
+        self._context = Context(environment.atlas, trips)
+        guide = environment.guide
         self._guidance = None if guide is None else Guidance(guide, trips)
-        history = terrain.history
-        self._recall = None if history is None else Recall(history, terrain.atlas, trips)
+        history = environment.history
+        self._recall = None if history is None else Recall(history, environment.atlas, trips)
         origins = self._context.origins()
         self.horizon = np.maximum(LEAST_HORIZON, HORIZON_FACTOR * origins.remaining_links)
 

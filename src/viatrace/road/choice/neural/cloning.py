@@ -17,7 +17,7 @@ from viatrace.road.choice.neural.history import OWN, RECALLED
 from viatrace.road.choice.neural.hyperparameters import EXACT, Hyperparameters
 from viatrace.road.choice.neural.networks import Generator, initialised, log_chances
 from viatrace.road.choice.neural.steps import Steps
-from viatrace.road.choice.neural.walk import Terrain
+from viatrace.road.choice.neural.walk import Environment
 from viatrace.road.routing.routes import Routes
 from viatrace.road.torch_support import choose_device
 
@@ -35,12 +35,16 @@ class Cloning:
     """The model that guides the walks of a policy learned from scratch."""
 
     def __init__(
-        self, terrain: Terrain, routes: Routes, hyper: Hyperparameters, rng: np.random.Generator
+        self,
+        environment: Environment,
+        routes: Routes,
+        hyper: Hyperparameters,
+        rng: np.random.Generator,
     ) -> None:
-        self.terrain, self.routes, self.hyper = terrain, routes, hyper
+        self.environment, self.routes, self.hyper = environment, routes, hyper
         self.device = choose_device()
-        some = follow(terrain, routes.take(rng.permutation(len(routes))[:SCALING_ROUTES]))
-        uses = routes.link_counts(terrain.mdp.turns.links)
+        some = follow(environment, routes.take(rng.permutation(len(routes))[:SCALING_ROUTES]))
+        uses = routes.link_counts(environment.mdp.turns.links)
         self.encoding = Encoding.measure(some.steps.options, uses)
         generator = Generator(self.encoding, hyper.hidden, hyper.start == EXACT)
         self.generator = initialised(generator, rng).to(self.device)
@@ -56,13 +60,13 @@ class Cloning:
         """What the fitted model holds."""
         return nn.ModuleDict({"generator": self.generator})
 
-    def teach(self, rng: np.random.Generator) -> dict[str, float]:
+    def iterate(self, rng: np.random.Generator) -> dict[str, float]:
         """Learn a little, and return figures for the training curve."""
-        observed = follow(self.terrain, self.some_routes(rng))
+        observed = follow(self.environment, self.some_routes(rng))
         losses = []
         for rows in self.batches(observed.size, rng):
             record = observed.take(rows)
-            log_chance = self.generator(self.disguised(record.steps, rng))
+            log_chance = self.generator(self.with_dropout(record.steps, rng))
             losses.append(descend(self.optimiser, -log_chance[self.on_device(record.taken)].mean()))
         return {"loss": float(torch.stack(losses).mean())}
 
@@ -83,7 +87,7 @@ class Cloning:
     def batch_count(self, size: int) -> int:
         return -(-size // self.hyper.batch)
 
-    def disguised(self, steps: Steps, rng: np.random.Generator, spared: int = 0) -> StepBatch:
+    def with_dropout(self, steps: Steps, rng: np.random.Generator, spared: int = 0) -> StepBatch:
         """A batch in which some drivers, after the first `spared`, know no link by name, and some
         of those lack their history and hour too. The steps may be overwritten."""
         luck = rng.random(len(steps.here))
@@ -93,7 +97,7 @@ class Cloning:
         unknown = luck < UNKNOWN * self.hyper.link_dropout
         for values, step in ((steps.here, slice(None)), (steps.options, run_of(steps.start))):
             values[forgets[step], CLOCK] = self.encoding.scaling.mean[CLOCK]
-            if self.terrain.history is not None:
+            if self.environment.history is not None:
                 values[forgets[step], RECALLED] = values[unknown[step], OWN] = 0
         link = np.where(np.repeat(stranger, np.diff(steps.start)), -1, steps.link)
         steps = steps._replace(place=np.where(stranger, -1, steps.place), link=link)
