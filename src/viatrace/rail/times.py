@@ -1,6 +1,6 @@
 """Times as seconds since 1970, and the service days that they fall in."""
 
-from datetime import date, timedelta
+from datetime import date, datetime, timedelta
 
 import numpy as np
 import polars as pl
@@ -11,6 +11,8 @@ from viatrace.io.tables.zones import SERVICE_DAY_START_S
 
 DAY_S = 86_400
 HOUR_S = 3_600
+QUARTER_S = 900
+DAY_MINUTES = 1_440
 EPOCH = date(1970, 1, 1)
 # Bare times run through 03:00 if they pause there for less than the one, and elsewhere the other.
 NIGHT_PAUSE_S, LONG_PAUSE_S = HOUR_S, 4 * HOUR_S
@@ -62,11 +64,6 @@ def period_of(hour: Floats) -> Ints:
     return (np.searchsorted(PERIOD_HOURS, hour, "right") - 1) % len(PERIOD_HOURS)
 
 
-def minute_of(time_s: float, zone: str | None) -> float:
-    """The minutes since midnight on the local clock."""
-    return 60 * float(pl.select(hour_of(pl.lit(time_s), zone)).item())
-
-
 def service_day(value: pl.Expr, zone: str | None) -> pl.Expr:
     """The number of the service day, counted from 1970-01-01."""
     return ((wall_clock(value, zone) - SERVICE_DAY_START_S) // DAY_S).cast(pl.Int32)
@@ -76,6 +73,30 @@ def day_origin(day: pl.Expr, zone: str | None) -> pl.Expr:
     """Where a day's timetable counts from: noon less 12 hours, as clocks change at night."""
     noon = as_time(day.cast(pl.Int64) * DAY_S + 12 * HOUR_S, None)
     return noon.dt.replace_time_zone(zone).dt.epoch("s") - 12 * HOUR_S
+
+
+def time_at(time_s: float, zone: str | None) -> datetime:
+    return pl.select(as_time(pl.lit(time_s), zone)).item()
+
+
+def day_at(time_s: float, zone: str | None) -> int:
+    """The service day of one time."""
+    return pl.select(service_day(pl.lit(time_s), zone)).item()
+
+
+def hours_at(times_s: Floats, zone: str | None) -> Floats:
+    """The hours on the local clock, with their fractions."""
+    return pl.select(hour_of(pl.lit(pl.Series(times_s)), zone)).to_series().to_numpy()
+
+
+def minute_at(time_s: float, zone: str | None) -> float:
+    """The minutes since midnight on the local clock."""
+    return 60 * float(hours_at(np.array([time_s]), zone)[0])
+
+
+def origin_of(day: int, zone: str | None) -> float:
+    """The `day_origin` of one day."""
+    return float(pl.select(day_origin(pl.lit(day), zone)).item())
 
 
 def date_of(day: int) -> date:

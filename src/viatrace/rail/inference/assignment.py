@@ -105,7 +105,7 @@ Method = Callable[[Problem], FittedMethod]
 
 def busiest_exits(problem: Problem) -> Ints:
     """The stations whose egress densities are kept."""
-    exits = problem.journeys.pairs.reshape(problem.timetable.stations.height, -1).sum(axis=0)
+    exits = problem.journeys.exits
     return np.argsort(-exits, kind="stable")[: min(EGRESS_STATIONS, np.count_nonzero(exits))]
 
 

@@ -24,12 +24,11 @@ from viatrace.rail.inference.present.riders import OpenRiders
 from viatrace.rail.inference.problem import Problem
 from viatrace.rail.taps.blocks import CARRIED, load_taps
 from viatrace.rail.taps.pairing import OPEN_STATUSES
-from viatrace.rail.times import as_time
+from viatrace.rail.times import QUARTER_S, as_time
 from viatrace.rail.timetable.arrays import Timetable, retimed
 
 EVENTS = ("tap_in", "platform_time", "board_time", "alight_time", "tap_out")
 STATES = ("access_s", "wait_s", "ride_s", "transfer_s", "egress_s")
-QUARTER_S = 900
 _TABLES = ("journeys", "legs", "arrivals")
 
 

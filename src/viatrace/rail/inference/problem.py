@@ -77,9 +77,14 @@ class Problem:
         return weights if len(weights) else np.ones(1)
 
     @property
+    def mean_weight(self) -> float:
+        """Of a journey, before `expand`."""
+        return float(self._weights.mean()) or 1.0
+
+    @property
     def riders_each(self) -> float:
         """How many riders a journey stands for, on average."""
-        return self.expand * (float(self._weights.mean()) or 1.0)
+        return self.expand * self.mean_weight
 
     @property
     def sampled(self) -> bool:
@@ -157,10 +162,9 @@ def prepare(
     days = split_by_day(taps, scratch.path / "days", settings, local, actions, opened, by, until)
     shift, zone = _common_clock(days, opened, day, settings)
     spans = _spans(days, shift, zone)
-    if days.until_s is not None:
-        times = pl.DataFrame({"tap_in": days.until_s, "tap_out": days.until_s})
+    if (until_s := days.until_on(shift)) is not None:
         carry_on = carried_on if cutoff is None else cutoff.trains
-        opened = carry_on(opened, spans, zone, times.select(shift).item(0, 0))
+        opened = carry_on(opened, spans, zone, until_s)
     timetable = opened.lay_out(spans, zone, lambda: exit_counts(days, shift, opened.known))
     timetable = with_capacity(timetable, capacity, settings)
     journeys = make_blocks(days, shift, timetable, opened.aliases, scratch.path / "blocks")

@@ -11,6 +11,7 @@ from viatrace.io.results import Finding, caveat, headline, note
 from viatrace.io.results.wording import counted
 from viatrace.rail.inference.problem import Problem
 from viatrace.rail.inference.wording import Wording
+from viatrace.rail.timetable.layout import WAY
 
 # A half hour is doubtful if the trains explain less than this share of its exits, and untested if
 # it has fewer exits than this.
@@ -56,17 +57,14 @@ def require_some_fit(problem: Problem, cells: pl.DataFrame) -> None:
 
 def exitless(problem: Problem) -> tuple[pl.Series, pl.Series]:
     """The stations where nobody leaves though many do elsewhere, and the lines that have many."""
-    stations = problem.timetable.stations["station"]
-    exits = problem.journeys.pairs.reshape(len(stations), -1).sum(axis=0)
-    timetable = problem.timetable
+    timetable, exits = problem.timetable, problem.journeys.exits
+    stations = timetable.stations["station"]
     set_down = timetable.track_station[timetable.track[timetable.calls["alights"].to_numpy()]]
     served = np.bincount(set_down, minlength=len(stations)) > 0
     none = stations.filter(served & (exits == 0) & (exits.mean() >= USUAL_EXITS))
     if problem.journeys.until_s is not None:  # the first riders may not have got there yet
         none = none.clear()
-    lines = problem.timetable.lines.group_by("line").agg(
-        pl.col("station").is_in(none.implode()).mean()
-    )
+    lines = timetable.lines.group_by("line").agg(pl.col("station").is_in(none.implode()).mean())
     return none, lines.filter(pl.col("station") >= EXITLESS_SHARE)["line"].sort()
 
 
@@ -147,10 +145,10 @@ def _recovered(changed: dict[str, int], trains: pl.DataFrame) -> Finding:
 
 def _holds(words: Wording, calls: pl.DataFrame) -> Iterator[Finding]:
     """The worst of each line's direction, told of its first train: the rest wait behind that."""
-    way, lost_s, came = ["line", "direction"], pl.col("lost_s"), pl.col("came")
+    lost_s, came = pl.col("lost_s"), pl.col("came")
     about = (came - came.sort_by(lost_s, came).last()).abs().dt.total_seconds() <= lost_s.max()
-    held = calls.filter(change="held").filter((about & (lost_s >= lost_s.max() / 3)).over(way))
-    held = held.sort("came").unique(way, keep="first", maintain_order=True)
+    held = calls.filter(change="held").filter((about & (lost_s >= lost_s.max() / 3)).over(WAY))
+    held = held.sort("came").unique(WAY, keep="first", maintain_order=True)
     held = held.sort(lost_s, descending=True, maintain_order=True)
     text = (
         "A train of line {line} towards {towards} was held for about {minutes:.0f} minutes, at or "

@@ -6,14 +6,14 @@ import polars as pl
 from viatrace.arrays import Floats, ranges
 from viatrace.rail.inference.assignment import FLOWS, FittedMethod
 from viatrace.rail.inference.intervals import Z, left_behind_interval
-from viatrace.rail.inference.itineraries import QUARTER_S, STATES
+from viatrace.rail.inference.itineraries import STATES
 from viatrace.rail.inference.network.recovery.explained import CELL_S
 from viatrace.rail.inference.problem import Problem
 from viatrace.rail.inference.running import DOUBTFUL, MIN_EXITS, exitless
 from viatrace.rail.taps.others import OTHER
-from viatrace.rail.times import as_time, seconds
+from viatrace.rail.times import QUARTER_S, as_time, seconds
 from viatrace.rail.timetable.arrays import retimed
-from viatrace.rail.timetable.layout import PLATFORM
+from viatrace.rail.timetable.layout import PLATFORM, WAY
 from viatrace.rail.timetable.portions import fold_portions
 
 QUANTILES = {"p10_s": 0.1, "p50_s": 0.5, "p90_s": 0.9}
@@ -78,8 +78,7 @@ def until_horizon(calls: pl.DataFrame, problem: Problem) -> pl.DataFrame:
 
 def fit_table(cells: pl.DataFrame, calls: pl.DataFrame, zone: str | None) -> pl.DataFrame:
     """Half hours are by the train times' own clock, which may be offset from the gates'."""
-    way = ["line", "direction"]
-    towards = calls.group_by(way).agg(pl.col("towards").mode().min())
+    towards = calls.group_by(WAY).agg(pl.col("towards").mode().min())
     explained, recovered = pl.col("explained"), pl.col("recovered")
     status = (
         pl.when(pl.col("exits") < MIN_EXITS).then(pl.lit("untested"))
@@ -87,8 +86,8 @@ def fit_table(cells: pl.DataFrame, calls: pl.DataFrame, zone: str | None) -> pl.
         .when(recovered > 0).then(pl.lit("recovered"))
         .otherwise(pl.lit("fits"))
     )  # fmt: skip
-    return cells.join(towards, way, "left", maintain_order="left").select(
-        *way, "towards", as_time(pl.col("cell") * CELL_S, zone).alias("period"),
+    return cells.join(towards, WAY, "left", maintain_order="left").select(
+        *WAY, "towards", as_time(pl.col("cell") * CELL_S, zone).alias("period"),
         "trains", "recovered", "exits", "gain", "explained", status=status,
     )  # fmt: skip
 

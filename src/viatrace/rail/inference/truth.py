@@ -125,9 +125,9 @@ def place_legs(legs: pl.DataFrame, fitted: FittedMethod, *, by_time: bool = Fals
         "train_id",
         "run",
         "alights",
-        timetable.platforms["line"][timetable.platform],
+        timetable.of_calls("line"),
         call=pl.int_range(pl.len()),
-        station=timetable.platforms["station"][timetable.platform],
+        station=timetable.of_calls("station"),
         arrives=pl.Series(service.arrival_s),
         leaves=pl.Series(service.departure_s),
     )

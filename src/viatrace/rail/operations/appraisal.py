@@ -5,8 +5,7 @@ from collections.abc import Sequence
 import polars as pl
 
 from viatrace.rail.inference.intervals import Z
-from viatrace.rail.inference.itineraries import QUARTER_S
-from viatrace.rail.times import HOUR_S, seconds, service_day
+from viatrace.rail.times import HOUR_S, QUARTER_S, seconds, service_day
 from viatrace.rail.timetable.arrays import Timetable
 from viatrace.rail.timetable.layout import PLATFORM
 from viatrace.rail.timetable.portions import fold_portions

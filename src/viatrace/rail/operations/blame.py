@@ -6,14 +6,13 @@ from viatrace.rail.operations.excess import Excess
 from viatrace.rail.operations.lapses import CALM_S
 from viatrace.rail.times import HOUR_S
 from viatrace.rail.timetable.arrays import Timetable, with_calls
-from viatrace.rail.timetable.layout import PLATFORM
+from viatrace.rail.timetable.layout import PLATFORM, WAY
 
 # A rider who loses more than this is delayed.
 DELAYED_S = 120
 # Delayed riders crowd a line until this long after they board. Those whom they crowd out do too,
 # for so many rounds.
 CROWDING_S, KNOCK_ON_ROUNDS = 900, 3
-_WAY = ["line", "direction"]
 
 
 def without_incidents(
@@ -26,13 +25,13 @@ def without_incidents(
     """
     if lapses.is_empty():
         return None
-    ways = lapses.select(_WAY).unique().with_columns(lapsed=True)
+    ways = lapses.select(WAY).unique().with_columns(lapsed=True)
     numbers, sides = ran.platforms.select(*PLATFORM, "platform"), []
     for timetable in ran, planned:
         places = timetable.platforms.select(PLATFORM).join(
             numbers, PLATFORM, "left", maintain_order="left"
         )
-        places = places.join(ways, _WAY, "left", maintain_order="left")
+        places = places.join(ways, WAY, "left", maintain_order="left")
         calls = timetable.timed_calls().with_columns(
             places["platform", "lapsed"][timetable.platform]
         )
@@ -100,14 +99,14 @@ def _with_knock_on(owners: pl.DataFrame, excess: Excess) -> pl.DataFrame:
     for _ in range(KNOCK_ON_ROUNDS):
         waves = (
             delayed.join(owners, "rider")
-            .group_by("incident", *_WAY)
+            .group_by("incident", *WAY)
             .agg(
                 from_s=(board_s - pl.col("excess_s")).min(),
                 until_s=board_s.max() + CROWDING_S,
                 size=pl.len(),
             )
         )
-        met = crowded.join(owners, "rider", "anti").join(waves, _WAY)
+        met = crowded.join(owners, "rider", "anti").join(waves, WAY)
         met = met.filter(board_s >= pl.col("from_s"), pl.col("there_s") <= pl.col("until_s"))
         met = met.sort("size", "incident").unique("rider", keep="last")
         owners = pl.concat([owners, met.select("rider", "incident")])

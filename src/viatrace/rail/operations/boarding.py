@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from viatrace.arrays import Flags, Floats, Ints, run_of
+from viatrace.arrays import Flags, Floats, Ints
 from viatrace.jit import hot, kernel
 from viatrace.rail.timetable.arrays import Service, Timetable, alighting
 
@@ -77,8 +77,8 @@ def board_trains(
     ends = np.append([] if turns_short is None else np.flatnonzero(turns_short), count)
     calls = _Calls(
         timetable.track,
-        run_of(timetable.run_start),
-        timetable.calls["capacity"].fill_null(np.inf).to_numpy(writable=True),
+        timetable.run,
+        timetable.capacity,
         place,
         ends[np.searchsorted(ends, np.arange(count), "right")].astype(np.int64),
         *np.zeros((2, count)),

@@ -10,6 +10,7 @@ from viatrace.arrays import Floats, Ints
 from viatrace.rail.operations.travel import Passage
 from viatrace.rail.times import HOUR_S
 from viatrace.rail.timetable.arrays import Timetable
+from viatrace.rail.timetable.layout import PLATFORM
 
 # A train is crowded from this share of its capacity.
 CROWDED = 0.8
@@ -72,9 +73,7 @@ def _one_draw(journeys: pl.DataFrame, trains: Timetable, ran: Passage, planned: 
     legs, meant = (side.legs.cast({"rider": pl.Int64}) for side in (ran, planned))
     legs = _paired(legs.join(riders, "rider", "semi", maintain_order="left"), meant)
     board, alight = legs["board"].to_numpy(), legs["alight"].to_numpy()
-    legs = legs.hstack(
-        trains.platforms.select("station", "line", "direction")[trains.platform[board]]
-    ).with_columns(
+    legs = legs.hstack(trains.platforms.select(PLATFORM)[trains.platform[board]]).with_columns(
         board_s=trains.service.departure_s[board],
         crowded_s=_crowded_s(trains, ran.load, board, alight),
     )
@@ -109,8 +108,7 @@ def _paired(legs: pl.DataFrame, planned: pl.DataFrame) -> pl.DataFrame:
 
 def _crowded_s(trains: Timetable, load: Floats, board: Ints, alight: Ints) -> Floats:
     """Time between stations on a crowded train, and standing at those on the way."""
-    capacity, service = trains.calls["capacity"].fill_null(np.inf).to_numpy(), trains.service
-    crowded = load >= CROWDED * capacity
+    service, crowded = trains.service, load >= CROWDED * trains.capacity
     until_s = np.append(0, np.cumsum(np.diff(service.departure_s) * crowded[:-1]))
-    stood_s = (service.departure_s - service.arrival_s)[alight] * crowded[alight - 1]
+    stood_s = trains.dwell_s[alight] * crowded[alight - 1]
     return until_s[alight] - until_s[board] - stood_s

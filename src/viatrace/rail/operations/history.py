@@ -9,19 +9,27 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from viatrace.arrays import Floats, Ints, run_of, totals
+from viatrace.arrays import Flags, Floats, Ints, run_of, totals
 from viatrace.errors import InputError, option
 from viatrace.io.results import Finding, Inference, caveat
 from viatrace.io.tables import Source
 from viatrace.rail.inference.known import Known, UsualDay
 from viatrace.rail.inference.network.shares import START_COEFFICIENTS
 from viatrace.rail.inference.network.trellis import REASONS
-from viatrace.rail.inference.present.demand import DAY_MINUTES
-from viatrace.rail.names import match_names
+from viatrace.rail.names import match_names, numbered
 from viatrace.rail.operations.past import direction_among, estimated_capacity
 from viatrace.rail.operations.travellers import REPLAYED
 from viatrace.rail.operations.walking import usual_walks
-from viatrace.rail.times import DAY_S, HOUR_S, date_of, day_origin, seconds, service_day, wall_clock
+from viatrace.rail.times import (
+    DAY_MINUTES,
+    DAY_S,
+    HOUR_S,
+    date_of,
+    day_origin,
+    seconds,
+    service_day,
+    wall_clock,
+)
 from viatrace.rail.timetable.arrays import Timetable
 from viatrace.rail.timetable.layout import WAY
 from viatrace.rail.timetable.routes import RouteSet
@@ -35,6 +43,7 @@ SPELL_MINUTES = 15
 MIN_SHARED = 0.5
 # Without a tap for this long, a history says that nobody travels only if no train runs either.
 SILENT_MINUTES = 120
+_TIMES = ["arrival", "departure"]
 _DAY_TYPES = ["a weekday"] * 5 + ["a Saturday", "a Sunday"]
 
 
@@ -145,7 +154,7 @@ class EarlierDays:
                 loads.drop_nulls("capacity").group_by("line").agg(pl.col("capacity").mode().min())
             )
             sizes |= dict(stated.collect().iter_rows())
-        line = timetable.platforms["line"][timetable.platform]
+        line = timetable.of_calls("line")
         usual = line.replace_strict(sizes, default=None, return_dtype=pl.Float64)
         return replace(
             timetable, calls=timetable.calls.with_columns(pl.coalesce("capacity", usual))
@@ -164,11 +173,9 @@ class EarlierDays:
 
     def numbers(self, timetable: Timetable) -> dict[str, int]:
         """Today's number of each of its stations that today has."""
-        stations = timetable.stations["station"]
-        number = {name: k for k, name in enumerate(stations)}
-        own = self.result.stations["station"]
-        found = match_names(own.sort(), {name: name for name in stations}).station
-        return {name: number[station] for name, station in found.items()}
+        return match_names(
+            self.result.stations["station"].sort(), timetable.station_numbers
+        ).station
 
     def known(self, timetable: Timetable, routes: RouteSet, today: int) -> Known:
         """Its walks, route shares, clocks and demand, for today's network."""
@@ -188,7 +195,7 @@ class EarlierDays:
             self._offsets_s(timetable, names),
             gate_s,
             np.array([self.estimated.get("let_go_share", {}).get(r, np.nan) for r in REASONS]),
-            self._habits(numbers, len(stations), today, taken),
+            self._usual_day(numbers, len(stations), today, taken),
         )
 
     def _offsets_s(self, timetable: Timetable, names: dict[str, str]) -> Floats:
@@ -207,14 +214,14 @@ class EarlierDays:
         each = pl.col("riders").sum() / pl.col("journeys").sum().clip(1)
         return routes.with_columns(journeys=pl.col("riders") / each)
 
-    def _habits(
+    def _usual_day(
         self, numbers: dict[str, int], stations: int, today: int, taken: pl.DataFrame
     ) -> UsualDay:
         days, weight = self.days_like(today), pl.col("weight").sum()
         journeys = self._journeys.filter(pl.col("day").is_in(days)).with_columns(
             minute=(pl.col("clock_s") % DAY_S // 60).cast(pl.Int64)
         )
-        cell = _numbered("origin", numbers) * DAY_MINUTES + pl.col("minute")
+        cell = numbered("origin", numbers) * DAY_MINUTES + pl.col("minute")
         cells = journeys.group_by(cell=cell).agg(weight).drop_nulls().sort("cell").collect()
         entries = totals(
             cells["cell"].to_numpy(), cells["weight"].to_numpy(), stations * DAY_MINUTES
@@ -253,22 +260,15 @@ class EarlierDays:
             yield caveat("new_stations", text, names=names)
 
 
-_TIMES = ["arrival", "departure"]
-
-
 def _type(day: int) -> str:
     return _DAY_TYPES[date_of(day).weekday()]
 
 
-def _numbered(column: str, numbers: dict[str, int]) -> pl.Expr:
-    return pl.col(column).replace_strict(numbers, default=None, return_dtype=pl.Int64)
-
-
 def _pair(numbers: dict[str, int], stations: int) -> pl.Expr:
-    return _numbered("origin", numbers) * stations + _numbered("destination", numbers)
+    return numbered("origin", numbers).cast(pl.Int64) * stations + numbered("destination", numbers)
 
 
-def _covered(tapped: np.ndarray) -> np.ndarray:
+def _covered(tapped: Flags) -> Flags:
     """By minute of the day: whether it is outside every long silence of the taps."""
     minutes = np.flatnonzero(tapped)
     covered = np.full(len(tapped), len(minutes) > 0)
@@ -284,7 +284,7 @@ def _route_journeys(
     taken: pl.DataFrame, numbers: dict[str, int], timetable: Timetable, routes: RouteSet
 ) -> Floats:
     """By today's route: the journeys on one that has the same lines and changes."""
-    lines = {line: k for k, line in enumerate(timetable.lines["line"].unique().sort())}
+    lines = {line: k for k, line in enumerate(timetable.line_names)}
 
     def signatures(route: Ints, line: Ints, station: Ints, pair: Ints) -> pl.DataFrame:
         legs = pl.DataFrame([route, line, station]).cast(pl.Int64)
@@ -302,7 +302,7 @@ def _route_journeys(
         station=stops.str.split(" > "),
     ).filter(pl.col("line").list.len() == pl.col("station").list.len())
     legs = legs.explode("line", "station").with_columns(
-        _numbered("line", lines).fill_null(-1), _numbered("station", numbers).fill_null(-1)
+        numbered("line", lines).fill_null(-1), numbered("station", numbers).fill_null(-1)
     )
     old = signatures(*(column.to_numpy() for column in legs), taken["pair"].to_numpy())  # type: ignore[call-arg]
     chains, rides = routes.chains, routes.rides

@@ -7,6 +7,7 @@ from viatrace.rail.operations.blame import DELAYED_S
 from viatrace.rail.operations.excess import PARTS, Excess
 from viatrace.rail.times import HOUR_S, as_time
 from viatrace.rail.timetable.arrays import Timetable
+from viatrace.rail.timetable.layout import WAY
 
 # An incident delays so many journeys, and costs this share of its line's passenger-hours that day.
 MIN_DELAYED, MIN_COST_SHARE = 5, 0.002
@@ -15,7 +16,6 @@ ONSET_SHARE, ONSET_S = 1 / 3, 180
 # Deviations, as shares: of any cost, of one on recovered trains, and of time left behind where the
 # capacity is an estimate.
 REPLAY_SD, RECOVERED_SD, CAPACITY_SD = 0.03, 0.08, 0.25
-_WAY = ["line", "direction"]
 
 
 def incident_table(
@@ -81,7 +81,7 @@ def _origins(lapses: pl.DataFrame) -> pl.DataFrame:
         end_station=pl.col("station").sort_by("end_s", "station").last(),
     )
     first = first.unique("incident", keep="first")
-    return first.select("incident", *_WAY, "towards", "kind", "station", "start_s").join(
+    return first.select("incident", *WAY, "towards", "kind", "station", "start_s").join(
         ends, "incident"
     )
 

@@ -12,7 +12,15 @@ from viatrace.io.tables.zones import TimeReader
 from viatrace.rail.inference.problem import Problem
 from viatrace.rail.operations.history import EarlierDays
 from viatrace.rail.taps.days import NO_DAY, Days
-from viatrace.rail.times import DAY_S, HOUR_S, date_of, day_origin, describe_days, seconds
+from viatrace.rail.times import (
+    DAY_S,
+    HOUR_S,
+    date_of,
+    describe_days,
+    origin_of,
+    seconds,
+    time_at,
+)
 from viatrace.rail.timetable.projection import (
     AHEAD_S,
     named_as,
@@ -48,9 +56,8 @@ def read_now(now: Now, zone: str | None, settings: Settings) -> tuple[float, boo
             f"{option('now', text)} is not a time. Write it as 08:30, or as 2025-03-18T08:30."
         )
     read = read if zone else read.dt.replace_time_zone(None)
-    return read.to_frame("now").select(seconds("now", dated=bool(reader.dated))).item(), bool(
-        reader.dated
-    )
+    dated = bool(reader.dated)
+    return read.to_frame("now").select(seconds("now", dated=dated)).item(), dated
 
 
 @dataclass(eq=False)
@@ -94,13 +101,13 @@ class Moment:
         if dated == days.dated:
             return now_s
         if dated:
-            return read_now(time.fromisoformat(f"{_clock(now_s):%T}"), None, self.settings)[0]
+            return read_now(time_at(int(now_s), None).time(), None, self.settings)[0]
         tapped = [day for day in days.days if day != NO_DAY] or [0]
         if len(tapped) > 1:
             day = date_of(tapped[-1] + int(now_s // DAY_S))
             cause = f"{days.name} covers {describe_days(tapped)}, so the time needs its date."
-            raise MissingOptionError(cause, {"now": f"{day}T{_clock(now_s):%H:%M}"})
-        return now_s + float(pl.select(day_origin(pl.lit(tapped[0]), days.zone)).item())
+            raise MissingOptionError(cause, {"now": f"{day}T{time_at(now_s, None):%H:%M}"})
+        return now_s + origin_of(tapped[0], days.zone)
 
     def plan_of(self, trains: Trains, today: pl.DataFrame, zone: str | None) -> pl.DataFrame | None:
         """Templates for a day, whose span is given: from the plan, or else from the history."""
@@ -167,7 +174,3 @@ class Moment:
             known=history.known(timetable, problem.routes, today),
             cautions=(*problem.cautions, *history.cautions(timetable, today)),
         )
-
-
-def _clock(time_s: float) -> datetime:
-    return pl.select(pl.from_epoch(pl.lit(int(time_s)))).item()

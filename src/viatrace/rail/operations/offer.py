@@ -1,6 +1,5 @@
 """The route that each journey takes on a timetable: its own, unless that is gone or much worse."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +8,7 @@ import polars as pl
 from viatrace.arrays import Flags, Floats, Ints, ranges, run_of, starts_of, totals
 from viatrace.jit import kernel
 from viatrace.rail.inference.network.shares import route_features
+from viatrace.rail.names import numbered
 from viatrace.rail.operations.boarding import PATIENCE_S
 from viatrace.rail.operations.travellers import RIDE, RiderDay
 from viatrace.rail.operations.walking import WalkLengths, usual_walks
@@ -107,9 +107,8 @@ def _find_own(meant: pl.DataFrame, timetable: Timetable, rides: Rides) -> Ints:
 
 def _ends(journeys: pl.DataFrame, timetable: Timetable) -> tuple[Ints, Ints]:
     """The numbers of the journeys' two stations, or -1."""
-    number = {name: k for k, name in enumerate(timetable.stations["station"])}
-    ends = pl.col("origin", "destination").replace_strict(number, default=-1, return_dtype=pl.Int64)
-    origin, destination = journeys.select(ends)
+    ends = (numbered(end, timetable.station_numbers) for end in ("origin", "destination"))
+    origin, destination = journeys.select(ends).fill_null(-1).cast(pl.Int64)
     return origin.to_numpy(), destination.to_numpy()
 
 
@@ -158,8 +157,7 @@ def choose_again(
     choosers, pair = choosers[served], (origin * timetable.stations.height + destination)[served]
     if not len(pair):
         return own
-    walkable = replace(timetable, links=timetable.links.with_columns(gated=False))
-    routes = find_routes(walkable, np.unique(pair), Settings(workers=1))
+    routes = find_routes(timetable.without_gates(), np.unique(pair), Settings(workers=1))
     if not len(routes.cost_s):
         return own
     chains, rides = routes.chains, routes.rides

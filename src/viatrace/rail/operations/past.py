@@ -204,11 +204,9 @@ class Past:
         links = self._stored("links")
         places = pl.concat([self.result.stations, trains.places], how="diagonal_relaxed")
         return replace(
-            trains,
+            trains.holding(rows),
             zone=self.zone,
             logged=True,
-            rows_on=lambda days, zone: rows,
-            merged={},
             places=places.unique("station", keep="first"),
             links=pl.concat([links, trains.links.join(links, ["start", "end"], "anti")]),
             bans=pl.concat([self._stored("bans"), trains.bans]).unique(maintain_order=True),

@@ -74,7 +74,7 @@ def review(result: Inference, plan: Trains | None, settings: Settings) -> Infere
     days = list(map_partitions(_review_day, shared, past.days(), settings, "Against the plan"))
     files, found, counts = zip(*days, strict=True)
     performance = pl.scan_parquet(list(files), glob=False)
-    if not past.ran.calls["capacity"].count():
+    if not past.ran.has_capacity:
         performance = performance.with_columns(crowded_s=pl.lit(None, pl.Float64))
     incidents = pl.concat(found).sort(-pl.col("delay_h"), "start", "line")
     tables: dict[str, pl.DataFrame | pl.LazyFrame] = {

@@ -6,10 +6,9 @@ import numpy as np
 import polars as pl
 
 from viatrace.arrays import Floats, totals
-from viatrace.rail.inference.itineraries import QUARTER_S
 from viatrace.rail.operations.travel import Passage, Stage, replay_day
 from viatrace.rail.operations.travellers import RiderDay
-from viatrace.rail.times import HOUR_S, as_time
+from viatrace.rail.times import HOUR_S, QUARTER_S, as_time
 from viatrace.rail.timetable.arrays import Timetable
 
 HOURS = {

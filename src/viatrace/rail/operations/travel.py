@@ -7,14 +7,13 @@ import numpy as np
 import polars as pl
 
 from viatrace.arrays import Flags, Floats, Ints, ranges, run_of, starts_of, totals
-from viatrace.rail.inference.network.recovery.roster import rare_ends
 from viatrace.rail.operations import offer
 from viatrace.rail.operations.boarding import LAST_JOURNEY_S, LUCK_DRAWS, Riders, board_trains
 from viatrace.rail.operations.offer import Intentions
 from viatrace.rail.operations.past import Past
 from viatrace.rail.operations.travellers import Copies, RiderDay, draw_copies
 from viatrace.rail.operations.walking import Ridden, draw_slowness
-from viatrace.rail.timetable.arrays import Timetable, with_calls
+from viatrace.rail.timetable.arrays import Timetable, rare_ends, with_calls
 
 
 class Stage:
@@ -106,7 +105,7 @@ def _on_day(timetable: Timetable, day: RiderDay) -> tuple[Timetable, Ints, Flags
     """
     tap_in_s, leaves_s = day.journeys["tap_in"].to_numpy(), timetable.service.departure_s
     near = (leaves_s >= tap_in_s.min()) & (leaves_s < tap_in_s.max() + LAST_JOURNEY_S)
-    run = timetable.calls["run"].to_numpy()
+    run = timetable.run
     kept = np.flatnonzero(np.bincount(run, near)[run])
     turns = rare_ends(timetable)[1]
     if not len(kept) or (len(kept) == len(run) and not turns.any()):

@@ -15,7 +15,7 @@ from viatrace.arrays import Floats, Ints
 from viatrace.jit import kernel
 from viatrace.rail.inference.network.walks import MIN_SPREAD, PLAIN_MEDIAN_S, PLAIN_SPREAD
 from viatrace.rail.timetable.arrays import Service, Timetable, alighting, first_leaving
-from viatrace.rail.timetable.routes import ACCESS, EGRESS, TRANSFER, WALK_KINDS
+from viatrace.rail.timetable.routes import ACCESS, EGRESS, TRANSFER, WALK_KINDS, walk_ends
 
 # The tenth percentile of a normal distribution. Unlike the ninetieth, lingerers do not move it.
 TENTH = 1.2816
@@ -41,9 +41,8 @@ def usual_walks(learned: pl.DataFrame, timetable: Timetable, walks: pl.DataFrame
     """
     tracks = timetable.tracks
     kind, start, end = (walks[name].to_numpy() for name in ("kind", "start", "end"))
-    names, station = timetable.stations["station"], timetable.track_station
-    first = np.where(kind == ACCESS, start, station.take(start, mode="clip"))
-    last = np.where(kind == EGRESS, end, station.take(end, mode="clip"))
+    names = timetable.stations["station"]
+    first, last = walk_ends(kind, start, end, timetable.track_station)
     asked = pl.DataFrame(
         {
             "kind": pl.Series(WALK_KINDS)[kind],

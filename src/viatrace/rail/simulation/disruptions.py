@@ -13,6 +13,7 @@ from viatrace.rail.inputs import completed
 from viatrace.rail.names import describe_unknown, match_names, without_placeholders
 from viatrace.rail.times import DAY_S, seconds, service_day, wall_clock
 from viatrace.rail.timetable.arrays import Timetable
+from viatrace.rail.timetable.layout import PLATFORM, WAY
 from viatrace.settings import Settings
 
 # Each kind, and the columns that it must have.
@@ -62,7 +63,7 @@ def read_disruptions(
         ends.replace(names.station),
         pl.col("kind").str.to_lowercase().str.replace_all("[ -]", "_"),
     )
-    lines = timetable.lines["line"].unique().sort().to_list()
+    lines = timetable.line_names.to_list()
     spelled = match_names(rows["line"].drop_nulls(), {line: line for line in lines}).station
     rows = rows.with_columns(pl.col("line").replace(spelled))
     for row in rows.iter_rows(named=True):
@@ -98,9 +99,7 @@ def struck_calls(
     """
     clock = wall_clock(pl.col("due_s"), timetable.zone)
     day = service_day(pl.col("due_s"), timetable.zone).cast(pl.Int64)
-    calls = timetable.calls.hstack(
-        timetable.platforms.select("station", "line", "direction")[timetable.platform]
-    ).with_columns(at=pl.int_range(pl.len()), due_s=due_s)
+    calls = timetable.timed_calls(*PLATFORM).with_columns(at=pl.int_range(pl.len()), due_s=due_s)
     named = [pl.col(name) == row[name] for name in ("line", "station") if row[name]]
     calls = calls.filter(*named, pl.col("call") == 0 if row["station"] is None else True)
     if row["kind"] == "short_turn":  # only a train with riders aboard, and a way still to go
@@ -111,7 +110,7 @@ def struck_calls(
         calls = calls.with_columns(
             ahead=_calls_to(timetable, calls["at"].to_numpy(), row["towards"])
         )
-        nearest = pl.col("ahead").min().over("line", "direction")
+        nearest = pl.col("ahead").min().over(WAY)
         calls = calls.filter(nearest == pl.col("ahead").min().over("line"), nearest < np.inf)
     if row["train_id"]:
         calls = calls.filter(train_id=row["train_id"])
@@ -119,7 +118,7 @@ def struck_calls(
     first, last = (row[name] or sign * np.inf for name, sign in (("start", -1), ("end", 1)))
     calls = calls.filter(pl.col("clock").is_between(first, last, "left")).sort("due_s", "at")
     if limit := row["trains"] or (row["end"] is None and row["train_id"] is None):
-        each = ["line", "direction"] + ["day"] * (not table.dated)
+        each = WAY + ["day"] * (not table.dated)
         calls = calls.filter(pl.int_range(pl.len()).over(each) < int(limit))
     if calls.is_empty():
         raise table.error(

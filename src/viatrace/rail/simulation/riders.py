@@ -12,7 +12,7 @@ from viatrace.io.tables import Column, Schema, Source, read_table
 from viatrace.rail.simulation.cards import make_tours
 from viatrace.rail.simulation.town import Town, mixed, uniform
 from viatrace.rail.times import HOUR_S
-from viatrace.rail.timetable.routes import TRANSFER, RouteSet
+from viatrace.rail.timetable.routes import TRANSFER, RouteSet, hours_lacking
 from viatrace.settings import Settings
 
 WalkShape = Literal["lognormal", "gamma", "two-exits"]
@@ -145,9 +145,8 @@ def draw_crowd(
     whim = uniform(mixed(seed, day.number, np.arange(count))[rider], town.route_key[options])
     cost_s = (routes.cost_s + walking_s)[options] + PERCEPTION_S * np.log(-np.log(whim))
     # Nobody sets out on a route that is not running in this hour or the next, if another is.
-    hours = np.bitwise_and.reduceat(routes.rides.hours[chains.ride], chains.leg_start[:-1])[options]
     hour = (tap_in_s // HOUR_S).astype(np.int64)[rider]
-    cost_s += NOT_RUNNING_S * (2 - (hours >> hour % 24 & 1) - (hours >> (hour + 1) % 24 & 1))
+    cost_s += NOT_RUNNING_S * hours_lacking(routes.hours[options], hour)
     best = np.flatnonzero(cost_s == np.minimum.reduceat(cost_s, start[:-1])[rider])
     route = options[best[np.searchsorted(best, start[:-1])]]
 

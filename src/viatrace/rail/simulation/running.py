@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from viatrace.arrays import Flags, Floats, Ints, run_of
+from viatrace.arrays import Flags, Floats, Ints
 from viatrace.io.tables import Table
 from viatrace.rail.simulation.disruptions import struck_calls
 from viatrace.rail.timetable.arrays import Timetable, retimed, with_calls
@@ -60,7 +60,7 @@ def run_service(
             at = hit.filter(pl.int_range(pl.len()).over("platform") % 2 == 0)["at"].to_numpy()
             late += _falling_back(timetable, at)
         marks.setdefault(kind, []).append(at)
-        station = timetable.platforms["station"][timetable.platform[at]]
+        station = timetable.of_calls("station")[at]
         described = pl.lit(row["row"]).alias("row"), pl.lit(kind).alias("kind"), "train_id"
         struck.append(calls[at].select(*described, station, "due_s"))
 
@@ -180,8 +180,7 @@ def _delays(timetable: Timetable, sd_s: float, rng: np.random.Generator) -> Floa
         return np.zeros(timetable.calls.height)
     from scipy.signal import lfilter
 
-    service, start = timetable.service, timetable.run_start
-    run = run_of(start)
+    service, start, run = timetable.service, timetable.run_start, timetable.run
     noise = rng.normal(0, sd_s * np.sqrt(1 - DELAY_MEMORY**2), len(run))
     drift = lfilter([1], [1, -DELAY_MEMORY], noise)
     fresh = rng.normal(0, sd_s, len(start) - 1) - drift[start[:-1]]

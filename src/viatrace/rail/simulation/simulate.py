@@ -1,7 +1,6 @@
 """Taps with known itineraries, on any timetable."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from datetime import date
 from pathlib import Path
 
@@ -137,12 +136,11 @@ def simulate(
         faults = read_disruptions(disruptions, given, opened.aliases, settings)
         files["disruptions"] = faults.files
 
-    walkable = replace(planned, links=planned.links.with_columns(gated=False))  # its riders tap
-    routes = find_routes(walkable, np.arange(planned.stations.height**2), settings)
+    routes = find_routes(planned.without_gates(), np.arange(planned.stations.height**2), settings)
     if not len(routes.cost_s):
         raise InputError(f"{expected.name}: no train lets riders board and then alight.")
     town = settle_town(planned, routes, access_s, egress_s, settings.seed)
-    if capacity is None and not given.calls["capacity"].count():
+    if capacity is None and not given.has_capacity:
         capacity = _default_capacity(planned, town, open_days[0], riders)
     ways, given = ways_on(given, planned, routes.rides), with_capacity(given, capacity, settings)
     running = run_service(given, faults, delay_s, np.random.default_rng(luck))

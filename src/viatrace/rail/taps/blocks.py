@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import pairwise
+from math import isqrt
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,7 +16,7 @@ from viatrace.errors import InputError, option
 from viatrace.io.results import describe_tally
 from viatrace.io.scratch import whole
 from viatrace.progress import track
-from viatrace.rail.names import Matches, describe_unknown, match_names
+from viatrace.rail.names import Matches, describe_unknown, match_names, numbered
 from viatrace.rail.taps.days import Days
 from viatrace.rail.taps.layouts import JOURNEY_COLUMNS
 from viatrace.rail.taps.others import OTHER
@@ -47,6 +48,12 @@ class Taps(NamedTuple):
     def take(self, which: Ints | slice) -> "Taps":
         return Taps._make(np.ascontiguousarray(column[which]) for column in self)
 
+    def pair(self, stations: int) -> Ints:
+        return self.origin.astype(np.int64) * stations + self.destination
+
+    def shifted(self, entry_s: Floats | float, exit_s: Floats | float) -> "Taps":
+        return self._replace(tap_in_s=self.tap_in_s + entry_s, tap_out_s=self.tap_out_s + exit_s)
+
     def thinned(self, size: int) -> "Taps":
         """At most about `size` journeys, evenly through the day."""
         return self.take(slice(None, None, max(1, -(-len(self.origin) // size))))
@@ -63,8 +70,6 @@ class Taps(NamedTuple):
 Block = Taps | Path
 # What a block holds for the `journeys` table, if anything, besides what every one does.
 CARRIED = pl.col(f"^(?s:crossing|{OTHER}.*)$")
-
-
 _TAPS = ["start", "end", "tap_in", "tap_out", "weight", "hour", "kind"]
 
 
@@ -96,13 +101,18 @@ class Journeys:
     sample: Taps
     steps_s: tuple[int, int]
     """To how many seconds entry and exit times are cut; 0 if they are exact."""
-    names: Matches
+    names: Matches[str]
     kinds: list[str | None]
     """The types of rider, by `kind`. None is a blank, and the one type if no column names any."""
     open: int = 0
     """How many more have no exit, and are otherwise fit."""
     until_s: float | None = None
     """When the taps were cut short with riders travelling."""
+
+    @property
+    def exits(self) -> Ints:
+        """By station: how many journeys end there."""
+        return self.pairs.reshape(isqrt(len(self.pairs)), -1).sum(axis=0)
 
 
 def make_blocks(
@@ -129,16 +139,16 @@ def make_blocks(
                 with whole(blocks[-1]) as draft:
                     rows.write_ipc(draft, compat_level=pl.CompatLevel.oldest())
             taps = load_taps(blocks[-1])
-            np.add.at(pairs, taps.origin * len(stations) + taps.destination, 1)
+            np.add.at(pairs, taps.pair(len(stations)), 1)
             samples.append(taps.take(slice(-count % stride, None, stride)))
             count += len(taps.origin)
     if not count + opened:
         raise _nothing_usable(days, blocks, names)
     sample = Taps.joined(samples)
     steps_s = _steps(sample if count else _entries(blocks), timetable.zone)
-    until = pl.DataFrame({"tap_in": [days.until_s]}, {"tap_in": pl.Float64})
-    until_s = until.with_columns(tap_out="tap_in").select(shift).item(0, 0)
-    return Journeys(blocks, count, pairs, sample, steps_s, names, kinds, opened, until_s)
+    return Journeys(
+        blocks, count, pairs, sample, steps_s, names, kinds, opened, days.until_on(shift)
+    )
 
 
 def exit_counts(days: Days, shift: pl.Expr, known: dict[str, str]) -> pl.DataFrame:
@@ -177,7 +187,7 @@ def _entries(blocks: list[Path]) -> Taps:
     return max(map(load_open, blocks[:: -(-len(blocks) // 4)]), key=lambda taps: len(taps.origin))
 
 
-def _match_stations(days: Days, known: dict[str, str]) -> Matches:
+def _match_stations(days: Days, known: dict[str, str]) -> Matches[str]:
     uses: Counter[str] = Counter()
     for day in days.days:
         ends = days.journeys(day).select("origin", "destination").collect()
@@ -193,10 +203,10 @@ def _match_stations(days: Days, known: dict[str, str]) -> Matches:
 
 
 def _checked(
-    journeys: pl.LazyFrame, names: Matches, timetable: Timetable, open_status: str
+    journeys: pl.LazyFrame, names: Matches[str], timetable: Timetable, open_status: str
 ) -> pl.DataFrame:
     """One day's journeys in an order that the rows' own does not change, each with any fault."""
-    number = {name: k for k, name in enumerate(timetable.stations["station"])}
+    number = timetable.station_numbers
     numbers = {name: number[station] for name, station in names.station.items()}
     ends = pl.col("origin", "destination")
     duration_s = pl.col("tap_out") - pl.col("tap_in")
@@ -215,10 +225,7 @@ def _checked(
         "too_long": duration_s > MAX_JOURNEY_S,
         open_status: ~closed,
     }
-    start, end = (
-        pl.col(name).replace_strict(numbers, default=None, return_dtype=pl.Int32)
-        for name in ("origin", "destination")
-    )
+    start, end = numbered("origin", numbers), numbered("destination", numbers)
     return (
         journeys.with_columns(ends.replace(names.station), start=start, end=end)
         .sort("tap_in", "start", "end", "tap_out", "journey_id", "weight", nulls_last=True)
@@ -230,7 +237,7 @@ def _checked(
     )
 
 
-def _nothing_usable(days: Days, blocks: list[Path], names: Matches) -> InputError:
+def _nothing_usable(days: Days, blocks: list[Path], names: Matches[str]) -> InputError:
     counts = pl.scan_ipc(blocks, glob=False).group_by("status").len().sort("status").collect()
     reasons = describe_tally(dict(counts.iter_rows()))
     cause = describe_unknown(names) or "Are the columns the right way round?"

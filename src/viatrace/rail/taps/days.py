@@ -21,7 +21,7 @@ from viatrace.rail.taps.actions import Actions, ActionsSeen
 from viatrace.rail.taps.cards import blank_cards, card_hash, cards_among, number_riders
 from viatrace.rail.taps.crossings import mark_crossings, street_walks
 from viatrace.rail.taps.layouts import ENTRIES, JOURNEY_COLUMNS, SINGLE_TAPS, pick_layout
-from viatrace.rail.taps.open_entries import GateCounts, cut_at, cut_short
+from viatrace.rail.taps.open_entries import WITHOUT_EXIT, GateCounts, cut_at, cut_short
 from viatrace.rail.taps.others import OTHER, OtherColumns
 from viatrace.rail.taps.pairing import MAX_JOURNEY_S, Unpaired, pair_day
 from viatrace.rail.taps.placeholders import BlankCards, blank_stations, shared_cards
@@ -81,6 +81,11 @@ class Days:
             found.append(note("columns_left_out", text, listed=listed))
         return found
 
+    def until_on(self, shift: pl.Expr) -> float | None:
+        """`until_s` on another clock, to which `shift` moves `tap_in` and `tap_out`."""
+        until = pl.lit(self.until_s, pl.Float64)
+        return pl.select(tap_in=until, tap_out=until).select(shift).item(0, 0)
+
     def tally(self, journeys: dict[str, int]) -> dict[str, int]:
         """The input's rows by outcome, given that of the whole journeys."""
         others = {"joined": self.crossings, "after_now": self.later}
@@ -97,7 +102,7 @@ class Days:
             for place, (name, values) in enumerate(self.others.items())
         )
         own = JOURNEY_COLUMNS + ["crossing"] * (self.crossings is not None)
-        lone = pl.all_horizontal(pl.col("destination", "tap_out").is_null())
+        lone = WITHOUT_EXIT
         if self.exits:
             since_s = float("inf") if self.until_s is None else self.until_s - MAX_JOURNEY_S
             lone &= (pl.col("tap_in") >= since_s).fill_null(False)

@@ -13,6 +13,7 @@ SETTLED_S = 2 * HOUR_S
 LAST_MINUTES_S, MIN_TRAVELLING = 600, 5
 # This share of a day's taps may be stragglers, timed after such a silence.
 STRAGGLERS, SILENCE_S = 0.001, 900
+WITHOUT_EXIT = pl.all_horizontal(pl.col("destination", "tap_out").is_null())
 
 
 @dataclass
@@ -60,8 +61,7 @@ def cut_short(rows: pl.DataFrame) -> float | None:
         entries = taps.select("enters", tap_in="time", lone=last).filter("enters")
     else:
         times_s = pl.concat([rows["tap_in"], rows["tap_out"]]).drop_nulls()
-        lone = pl.all_horizontal(pl.col("destination", "tap_out").is_null())
-        entries = rows.select("tap_in", lone=lone)
+        entries = rows.select("tap_in", lone=WITHOUT_EXIT)
     if times_s.is_empty():
         return None
     tail_s = times_s.top_k(1 + int(STRAGGLERS * len(times_s))).sort().to_numpy()

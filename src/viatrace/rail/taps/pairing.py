@@ -1,11 +1,13 @@
 """Single taps into journeys: an entry, and the same card's next tap if that is an exit."""
 
+from functools import partial
 from typing import NamedTuple
 
 import polars as pl
 
 from viatrace.rail.taps.placeholders import shared_cards
 from viatrace.rail.times import HOUR_S
+from viatrace.rail.timetable.calls import following
 
 # Gates time a journey out at about this length, and nothing explains a longer one.
 MAX_JOURNEY_S = 4 * HOUR_S
@@ -62,11 +64,7 @@ def _pair_taps(
     taps: pl.DataFrame, until_s: float, unpaired: Unpaired
 ) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:
     """Pair taps in order of `card` and `time`. A journey has its entry's other columns."""
-
-    def other(column: str, steps: int) -> pl.Expr:
-        return pl.when(pl.col("card").shift(-steps) == pl.col("card")).then(
-            pl.col(column).shift(-steps)
-        )
+    other = partial(following, within="card")
 
     def repeats(steps: int) -> pl.Expr:
         same = (other("enters", steps) == pl.col("enters")) & other("station", steps).eq_missing(

@@ -6,7 +6,7 @@ from statistics import median
 
 import polars as pl
 
-from viatrace.rail.names import PLACEHOLDER, match_names
+from viatrace.rail.names import PLACEHOLDER, T, match_names
 from viatrace.rail.taps.cards import card_hash
 
 _ZERO, _ONE, _FILLER = r"^0[-0 ]*$", r"^[-0 ]*1$", r"(?i)^(?:9{6,}|f{6,}|x{4,})$"
@@ -17,7 +17,7 @@ CODE_LENGTH = 4
 SHARED_CLASHES, CLASH_S = 3, 1_800
 
 
-def blank_stations(names: Collection[str], known: Mapping[str, str] | None) -> list[str]:
+def blank_stations(names: Collection[str], known: Mapping[str, T] | None) -> list[str]:
     """The names that stand for no station. A timetable's `known` names all stand for one."""
     blanks = [name for name in names if re.match(PLACEHOLDER, name) or re.match(_ZERO, name)]
     if known is not None:

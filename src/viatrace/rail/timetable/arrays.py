@@ -11,6 +11,7 @@ import polars as pl
 from viatrace.arrays import Flags, Floats, Ints, starts_of
 from viatrace.errors import InputError
 from viatrace.jit import hot, kernel
+from viatrace.rail.names import numbered
 from viatrace.rail.times import as_time
 from viatrace.rail.timetable.calls import following
 from viatrace.rail.timetable.layout import lay_platforms, orient
@@ -20,6 +21,8 @@ from viatrace.rail.timetable.through import join_trips
 MAX_TRACKS = 6_000
 # The longest ride, in calls: more than a lap of any ring or the length of any line.
 MAX_RIDE_CALLS = 250
+# Where under this share of a platform's trains end, or begin, it is not the timetable's doing.
+RARE_END = 0.1
 
 _CALLS = ["train_id", "call", "trip", "run", "platform", "capacity"]
 _CALLS += ["exact", "boards", "alights", "repaired", "portion"]
@@ -51,6 +54,7 @@ class Timetable:
     stations: pl.DataFrame
     """By station: `station`, `name`, `lon`, `lat`."""
     lines: pl.DataFrame
+    """Each `line`'s stations in direction 0: `position`, `station`, and `run_s` from the first."""
     links: pl.DataFrame
     """Walks between station numbers: `start`, `end`, `walk_s`, `inside` and `gated`."""
     bans: pl.DataFrame
@@ -70,6 +74,34 @@ class Timetable:
     def track(self) -> Ints:
         """By call."""
         return self.platforms["track"].to_numpy()[self.platform]
+
+    @property
+    def run(self) -> Ints:
+        """By call."""
+        return self.calls["run"].to_numpy().astype(np.int64)
+
+    @property
+    def way(self) -> Ints:
+        """By call: its place in `ways`."""
+        return 2 * self.service.line + self.of_calls("direction").to_numpy()
+
+    @property
+    def dwell_s(self) -> Floats:
+        """By call."""
+        return self.service.departure_s - self.service.arrival_s
+
+    @property
+    def capacity(self) -> Floats:
+        """By call; infinite where it is unknown."""
+        return self.calls["capacity"].fill_null(np.inf).to_numpy(writable=True)
+
+    @property
+    def has_capacity(self) -> bool:
+        return self.calls["capacity"].count() > 0
+
+    @property
+    def station_numbers(self) -> dict[str, int]:
+        return {name: number for number, name in enumerate(self.stations["station"])}
 
     @cached_property
     def tracks(self) -> pl.DataFrame:
@@ -97,14 +129,22 @@ class Timetable:
 
     @property
     def run_start(self) -> Ints:
-        return starts_of(np.bincount(self.calls["run"].to_numpy()))
+        return starts_of(np.bincount(self.run))
+
+    def of_calls(self, column: str) -> pl.Series:
+        """A column of `platforms`, by call."""
+        return self.platforms[column].gather(self.platform)
+
+    def without_gates(self) -> "Timetable":
+        """The same, for riders who will tap out and in again to change trains."""
+        return replace(self, links=self.links.with_columns(gated=False))
 
     def timed_calls(self, *of_platform: str) -> pl.DataFrame:
         """`calls`, with `arrival` and `departure` in seconds: what `with_calls` takes. Any columns
         that are named come from each call's platform."""
         service = self.service
         calls = self.calls.with_columns(arrival=service.arrival_s, departure=service.departure_s)
-        return calls.hstack([self.platforms[name].gather(self.platform) for name in of_platform])
+        return calls.hstack([self.of_calls(name) for name in of_platform])
 
     def describe_calls(self) -> pl.DataFrame:
         """`calls`, with each one's platform and times."""
@@ -145,13 +185,10 @@ def build_timetable(
     stations = platforms.select(pl.col("station").unique().sort())
     stations = stations.join(places, on="station", how="left", maintain_order="left")
     number = {name: k for k, name in enumerate(stations["station"])}
-
-    def numbered(column: str) -> pl.Expr:
-        return pl.col(column).replace_strict(number, default=None, return_dtype=pl.Int32)
-
-    platforms = platforms.with_columns(station_number=numbered("station"))
-    links = links.with_columns(numbered("start"), numbered("end")).drop_nulls(["start", "end"])
-    calls = _numbered(calls, platforms)
+    platforms = platforms.with_columns(station_number=numbered("station", number))
+    links = links.with_columns(numbered("start", number), numbered("end", number))
+    links = links.drop_nulls(["start", "end"])
+    calls = _in_trips(calls, platforms)
     summary = {
         "repairs": {"trips_run_through": joins},
         "trains": calls["trip"].filter(~calls["portion"]).n_unique(),
@@ -195,12 +232,12 @@ def with_calls(timetable: Timetable, calls: pl.DataFrame) -> Timetable:
 
     `calls` are as from `timed_calls`, with each run's together and in order. They stay in place.
     """
-    calls = _numbered(calls.with_columns(pl.col("run").rle_id()), timetable.platforms)
+    calls = _in_trips(calls.with_columns(pl.col("run").rle_id()), timetable.platforms)
     service = _service(calls, timetable.platforms)
     return replace(timetable, calls=calls.select(_CALLS), service=service)
 
 
-def _numbered(calls: pl.DataFrame, platforms: pl.DataFrame) -> pl.DataFrame:
+def _in_trips(calls: pl.DataFrame, platforms: pl.DataFrame) -> pl.DataFrame:
     """Number each trip's calls. Nobody boards where a run ends, or alights where it begins."""
     here = pl.col("here")
     return (
@@ -282,6 +319,23 @@ def retimed(service: Service, shift_s: Floats | float) -> Service:
     return service._replace(
         arrival_s=service.arrival_s + shift_s, departure_s=departure_s, leaving_s=leaving_s
     )
+
+
+def rare_ends(timetable: Timetable) -> tuple[Flags, Flags]:
+    """By call: whether its run begins there, and whether it ends there, as few others do.
+
+    Where the train times begin and stop, every run does so at some odd place. Those do not count.
+    """
+    start, platform, time_s = timetable.run_start, timetable.platform, timetable.service.arrival_s
+    passing, rare = np.bincount(platform), np.zeros((2, len(platform)), bool)
+    for side, (ends, sign) in enumerate(((start[:-1], -1), (start[1:] - 1, 1))):
+        through = np.ones(len(platform), bool)
+        through[ends] = False
+        furthest_s = np.full(len(passing), -np.inf)
+        np.maximum.at(furthest_s, platform[through], sign * time_s[through])
+        few = np.bincount(platform[ends], minlength=len(passing)) < RARE_END * passing
+        rare[side, ends] = few[platform[ends]] & (furthest_s[platform[ends]] > sign * time_s[ends])
+    return rare[0], rare[1]
 
 
 @hot

@@ -4,7 +4,7 @@ import polars as pl
 
 
 def following(column: str, steps: int = 1, *, within: str = "trip") -> pl.Expr:
-    """A column's value some calls later in the same trip, or earlier for negative steps."""
+    """A column's value some rows later, or earlier, if that row is `within` the same group."""
     same = pl.col(within).shift(-steps) == pl.col(within)
     return pl.when(same).then(pl.col(column).shift(-steps))
 

@@ -45,23 +45,20 @@ def with_capacity(
     table = read_table(capacity, CAPACITIES, settings)
     if (bad := table.frame.filter(pl.col("capacity").fill_null(0) <= 0)).height:
         raise table.error(bad["row"][0], "capacity must be a number above 0.")
-    keys = {
-        "train_id": timetable.calls["train_id"],
-        "line": timetable.platforms["line"][timetable.platform],
-    }
+    keys = {"train_id": timetable.calls["train_id"], "line": timetable.of_calls("line")}
     rows, given = table.frame, []
     for name in [name for name in keys if name in rows]:
         rows = rows.with_columns(without_placeholders(name))
         riders = dict(rows.select(name, "capacity").drop_nulls().iter_rows())
         if name == "line":
-            lines = match_names(riders, {line: line for line in timetable.lines["line"]}).station
+            lines = match_names(riders, {line: line for line in timetable.line_names}).station
             riders = {line: riders[spelled] for spelled, line in lines.items()}
         given.append(keys[name].replace_strict(riders, default=None, return_dtype=pl.Float64))
         rows = rows.filter(pl.col(name).is_null())
     if not any(column.count() for column in given):
         raise InputError(
             f"{table.name}: names no train or line of the train times. Give `capacity` with "
-            f"`train_id` or `line`; the lines are {', '.join(keys['line'].unique().sort()[:20])}."
+            f"`train_id` or `line`; the lines are {', '.join(timetable.line_names[:20])}."
         )
     calls = timetable.calls.with_columns(capacity=pl.coalesce(*given, "capacity"))
     return replace(timetable, calls=calls)

@@ -10,6 +10,7 @@ import polars as pl
 from viatrace.errors import InputError
 from viatrace.io.tables import Column, Schema, Table, files_on_disk, read_table
 from viatrace.rail.inputs import completed
+from viatrace.rail.timetable.gtfs_changes import number
 from viatrace.rail.timetable.gtfs_stations import read_stations
 from viatrace.rail.timetable.source import Trains, check_size, on_days
 from viatrace.settings import Settings
@@ -94,7 +95,7 @@ def _has_rows(path: Path | zipfile.Path) -> bool:
 
 
 def _whole(column: str) -> pl.Expr:
-    return pl.col(column).cast(pl.Float64, strict=False).cast(pl.Int64, strict=False)
+    return number(column).cast(pl.Int64, strict=False)
 
 
 def _clock_s(table: Table, column: str) -> pl.Series:

@@ -81,7 +81,7 @@ def projected(
     calls = _described(repair(recent, None, logged=False)[0].with_columns(run="trip"))
     pattern = _finished(calls, now_s) if plan is None else plan
     if pattern.is_empty():
-        return replace(trains, rows_on=lambda days, zone: seen, merged={})
+        return trains.holding(seen)
     last = _with_templates(calls, pattern, now_s, planned=plan is not None)
     running = _running(calls, last, pattern, now_s)
     if plan is None:
@@ -103,9 +103,7 @@ def projected(
     mended = mended.with_columns(departure=pl.coalesce("leaves", "departure")).drop("leaves")
     rows = pl.concat([mended, as_rows(future.filter(~stands))])
     return replace(
-        trains,
-        rows_on=lambda days, zone: rows,
-        merged={},
+        trains.holding(rows),
         projected_from_s=max(now_s, seen.select(pl.max("departure")).item() or now_s),
         wander_s=wander_s,
     )

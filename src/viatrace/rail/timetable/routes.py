@@ -1,13 +1,15 @@
 """The routes between pairs of stations, as chains of walks and rides."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
+from math import isqrt
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
 from viatrace.arrays import Floats, Ints, run_of, starts_of
-from viatrace.parallel import map_partitions
+from viatrace.parallel import map_locally
 from viatrace.rail.timetable.arrays import Timetable
 from viatrace.rail.timetable.rides import Rides, find_rides
 from viatrace.rail.timetable.route_search import (
@@ -60,6 +62,33 @@ class RouteSet:
         """By route."""
         return np.diff(self.chains.leg_start)
 
+    @property
+    def hours(self) -> Ints:
+        """By route: a bit for each hour in which all its rides have a train, as in `Rides`."""
+        if not len(self.chains.ride):
+            return np.zeros(0, np.int64)
+        hours = self.rides.hours[self.chains.ride]
+        return np.bitwise_and.reduceat(hours, self.chains.leg_start[:-1])
+
+    def of_cheapest(self, values: Floats | Ints, otherwise: float) -> Floats:
+        """[origin, destination]: the value of the pair's cheapest route, if it has any."""
+        start = self.chains.pair_start
+        found = np.append(values, otherwise)[np.where(np.diff(start), start[:-1], -1)]
+        return found.reshape(isqrt(len(found)), -1)
+
+
+def hours_lacking(hours: Ints, hour: Ints | int) -> Ints:
+    """How many of an hour and the next are not among routes' `hours`."""
+    return 2 - (hours >> hour % 24 & 1) - (hours >> (hour + 1) % 24 & 1)
+
+
+def walk_ends(kind: Ints, start: Ints, end: Ints, by_track: Ints) -> tuple[Ints, Ints]:
+    """Both ends of some walks: the station at the gates, and else what `by_track` has."""
+    return (
+        np.where(kind == ACCESS, start, by_track.take(start, mode="clip")),
+        np.where(kind == EGRESS, end, by_track.take(end, mode="clip")),
+    )
+
 
 def find_routes(timetable: Timetable, pairs: Ints, settings: Settings) -> RouteSet:
     """The plausible routes of each `origin * stations + destination`."""
@@ -70,10 +99,8 @@ def find_routes(timetable: Timetable, pairs: Ints, settings: Settings) -> RouteS
     wanted.flat[pairs] = True
     np.fill_diagonal(wanted, False)
     tasks = [(int(d), np.flatnonzero(wanted[:, d])) for d in np.flatnonzero(wanted.any(axis=0))]
-    local = replace(settings, scheduler=None)  # too quick to be worth sending away
-    parts = list(
-        map_partitions(_routes_to, graph, tasks or [(0, pairs[:0])], local, "Finding routes")
-    )
+    search = partial(_routes_to, graph)  # too quick to be worth sending away
+    parts = map_locally(search, tasks or [(0, pairs[:0])], settings, "Finding routes")
     pair, found, cost_s = (np.concatenate(column) for column in zip(*parts, strict=True))
     order = np.argsort(pair, kind="stable")
     pair, found, cost_s = pair[order], found[order], cost_s[order]
@@ -111,15 +138,9 @@ def _routes_to(graph: RideGraph, task: tuple[int, Ints]) -> tuple[Ints, Ints, Fl
 
 def _describe_walks(timetable: Timetable, keys: Ints, size: int) -> pl.DataFrame:
     kind, start, end = keys // size**2, keys // size % size, keys % size
-    station = timetable.track_station
+    first, last = walk_ends(kind, start, end, timetable.track_station)
     walks = pl.DataFrame(
-        {
-            "kind": kind,
-            "start": start,
-            "end": end,
-            "start_station": np.where(kind == ACCESS, start, station.take(start, mode="clip")),
-            "end_station": np.where(kind == EGRESS, end, station.take(end, mode="clip")),
-        }
+        {"kind": kind, "start": start, "end": end, "start_station": first, "end_station": last}
     )
     links = timetable.links.filter(pl.col("start") != pl.col("end")).select(
         "walk_s",

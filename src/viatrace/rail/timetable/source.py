@@ -81,6 +81,10 @@ class Trains:
         """The station of every name."""
         return {name: name for name in self.places["station"]} | self.aliases
 
+    def holding(self, rows: pl.DataFrame) -> "Trains":
+        """With just these `ROWS`, whose stations are merged already, on any day."""
+        return replace(self, rows_on=lambda days, zone: rows, merged={})
+
     def rows_in(self, spans: pl.DataFrame, zone: str | None) -> pl.DataFrame:
         """The `ROWS` of some service days, each a `day` with its `first_s` and `last_s`."""
         days = spans["day"].to_list()

@@ -28,7 +28,7 @@ def as_entries_only(
 ) -> list[Finding]:
     """Blank in the `tables` and `figures` what entries cannot show, and reword the findings."""
     assert problem.chained is not None
-    sized = problem.timetable.calls["capacity"].count() > 0 and not problem.sampled
+    sized = problem.timetable.has_capacity and not problem.sampled
     sure, weight = pl.col("destination_probability"), pl.col("weight")
     journeys = tables["journeys"].filter(status="assigned").drop_nulls("destination_probability")
     right = journeys.select((sure.dot(weight) / weight.sum()).fill_nan(None)).collect().item()

@@ -1,5 +1,6 @@
 """Each entry's anchor: the station at which its card is next seen, or at which it began the day."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from viatrace.arrays import Floats, Ints
 from viatrace.errors import InputError, option
 from viatrace.rail.inference.problem import Problem
 from viatrace.rail.times import period_of, service_day
+from viatrace.rail.timetable.calls import following
 
 NONE, ONWARD, CLOSING = range(3)
 # Entries of one card at one station, this close together, are of a party.
@@ -23,6 +25,8 @@ QUICKEST = 0.4
 DISGUISED, MIN_LINKS, WAY_OUT_S = 0.4, 50, 600
 # Habits are sought among so many journeys at a time.
 MAX_GROUP = 20
+
+_own = partial(following, within="rider")
 
 
 class Links(NamedTuple):
@@ -60,14 +64,14 @@ def link_entries(problem: Problem, cost_s: Floats, periods: int) -> CardChains:
     journeys = journeys.with_columns(period=period).with_row_index("place")
     journeys = journeys.sort("rider", "tap_in", "place")
     start, lone = pl.col("start"), pl.col("end").is_null()
-    together = (start == _own(start, -1)) & (pl.col("tap_in").diff() <= PARTY_S)
+    together = (start == _own("start", -1)) & (pl.col("tap_in").diff() <= PARTY_S)
     leads = ~(together & lone & lone.shift()).fill_null(False)
     journeys = journeys.with_columns(leads=leads, party=leads.cum_sum() - 1)
     parties = _anchored(journeys.filter("leads"), cost_s, problem.days.name)
     seen = parties.filter(~lone, pl.col("kind") != NONE).select("kind", "anchor", "end")
 
     parties = parties.filter(lone).sort("rider", "start", "party")
-    run = (start != _own(start, -1)).fill_null(True).cum_sum()
+    run = (start != _own("start", -1)).fill_null(True).cum_sum()
     rank = (
         pl.int_range(pl.len())
         - pl.when(run != run.shift(fill_value=0)).then(pl.int_range(pl.len())).forward_fill()
@@ -84,24 +88,19 @@ def link_entries(problem: Problem, cost_s: Floats, periods: int) -> CardChains:
     return CardChains(links, link[opened], seen, *(each.astype(float) for each in counts))
 
 
-def _own(value: pl.Expr, steps: int) -> pl.Expr:
-    """That of the same card's later or earlier row."""
-    return pl.when(pl.col("rider").shift(-steps) == pl.col("rider")).then(value.shift(-steps))
-
-
 def _anchored(parties: pl.DataFrame, cost_s: Floats, name: str) -> pl.DataFrame:
     start, day = pl.col("start"), pl.col("day")
-    following, days_on = _own(start, 1), _own(day, 1) - day
-    first = pl.when(_own(day, -1).ne_missing(day)).then(start).forward_fill()
-    overnight = (days_on == 1) & (_own(pl.col("hour"), 1) < MORNING_H)
-    homes = pl.when(overnight).then(following), first, pl.when(days_on <= MOST_DAYS).then(following)
+    next_at, days_on = _own("start", 1), _own("day", 1) - day
+    first = pl.when(_own("day", -1).ne_missing(day)).then(start).forward_fill()
+    overnight = (days_on == 1) & (_own("hour", 1) < MORNING_H)
+    homes = pl.when(overnight).then(next_at), first, pl.when(days_on <= MOST_DAYS).then(next_at)
     home = pl.coalesce(pl.when(each != start).then(each) for each in homes)
     onward = (days_on == 0).fill_null(False)
     parties = parties.with_columns(
         onward=onward,
-        came_back=onward & (following == start),
-        anchor=pl.when(onward).then(following).otherwise(home).fill_null(start),
-        gap_s=pl.when(onward).then(_own(pl.col("tap_in"), 1) - pl.col("tap_in")).otherwise(np.inf),
+        came_back=onward & (next_at == start),
+        anchor=pl.when(onward).then(next_at).otherwise(home).fill_null(start),
+        gap_s=pl.when(onward).then(_own("tap_in", 1) - pl.col("tap_in")).otherwise(np.inf),
     )
     route_s = pl.lit(pl.Series(cost_s[parties["start"], parties["anchor"]]))
     served, gap_s = route_s.is_finite(), pl.col("gap_s")

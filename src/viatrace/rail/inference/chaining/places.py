@@ -23,11 +23,10 @@ class StationPlaces(NamedTuple):
 
 
 def places_of(timetable: Timetable, routes: RouteSet) -> StationPlaces:
-    count, start = timetable.stations.height, routes.chains.pair_start
-    served = np.flatnonzero(np.diff(start))
-    cost_s, changes = np.full((count, count), np.inf), np.zeros((count, count))
-    cost_s.flat[served] = routes.cost_s[start[served]]
-    changes.flat[served] = routes.legs[start[served]] - 1
+    cost_s, changes = (
+        routes.of_cheapest(routes.cost_s, np.inf),
+        routes.of_cheapest(routes.legs - 1, 0.0),
+    )
     hours = np.nan_to_num(cost_s / 3_600, posinf=0)
     features = np.stack([hours, changes, np.exp(-cost_s / SHORT_S)])
     return StationPlaces(cost_s, features, _nearby(timetable, cost_s))

@@ -23,7 +23,7 @@ from viatrace.rail.inference.network.recovery.changes import describe_changes
 from viatrace.rail.inference.network.recovery.roster import Roster
 from viatrace.rail.inference.problem import Problem
 from viatrace.rail.taps.blocks import Taps
-from viatrace.rail.times import DAY_S, HOUR_S, wall_clock
+from viatrace.rail.times import HOUR_S, hours_at
 
 # A gap this long is the night's, not a headway.
 MAX_HEADWAY_S = HOUR_S
@@ -88,8 +88,8 @@ def _usual_waits(problem: Problem) -> Floats:
     """Equation 21, by platform and interval: the mean wait of riders who come at random."""
     service = problem.timetable.service
     track = run_of(service.track_start)
-    clock_s = pl.select(wall_clock(pl.lit(pl.Series(service.leaving_s)), problem.timetable.zone))
-    group = (track * INTERVALS + clock_s.to_numpy()[:, 0] % DAY_S // HOUR_S).astype(np.int64)[1:]
+    hour = hours_at(service.leaving_s, problem.timetable.zone).astype(np.int64)
+    group = (track * INTERVALS + hour)[1:]
     headway_s = np.diff(service.leaving_s)
     headway_s = headway_s * ((np.diff(track) == 0) & (headway_s <= MAX_HEADWAY_S))
     size = (len(service.track_start) - 1) * INTERVALS

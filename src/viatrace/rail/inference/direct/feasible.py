@@ -94,7 +94,7 @@ class DirectNetwork:
 
     def routes_of(self, taps: Taps) -> tuple[Ints, Ints]:
         """Each journey, once for each of its routes, and that route."""
-        pair = taps.origin.astype(np.int64) * self.stations + taps.destination
+        pair = taps.pair(self.stations)
         first = self.chains.pair_start[pair]
         sizes = self.chains.pair_start[pair + 1] - first
         return np.repeat(np.arange(len(pair)), sizes), ranges(first, sizes)

@@ -8,7 +8,7 @@ import numpy as np
 
 from viatrace.arrays import Floats, totals
 from viatrace.rail.inference.network import walks
-from viatrace.rail.inference.network.em import Learner, Parameters, ways_of
+from viatrace.rail.inference.network.em import Learner, Parameters
 from viatrace.rail.timetable.routes import ACCESS, EGRESS
 
 # A way is judged if so many riders enter at platforms where as many leave.
@@ -34,7 +34,7 @@ def hidden_offsets(learner: Learner, parameters: Parameters, *, replaced: bool) 
         return totals(track, (riders * typical_s)[chosen], tracks) / (walkers + 1e-9), walkers
 
     (in_s, entries), (out_s, exits) = by_track(ACCESS, "end"), by_track(EGRESS, "start")
-    way, track = np.divmod(np.unique(ways_of(timetable) * tracks + timetable.track), tracks)
+    way, track = np.divmod(np.unique(timetable.way * tracks + timetable.track), tracks)
     weight = np.minimum(entries, exits)[track]
     both = totals(way, weight, count)
     skew_s = totals(way, weight * (out_s - in_s)[track] / 2, count) / (both + 1e-9)

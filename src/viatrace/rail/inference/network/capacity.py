@@ -36,7 +36,7 @@ def refuted(timetable: Timetable, room: Floats, sums: Sums) -> Flags:
     """By call: whether the trains of its line plainly carry more than they are said to hold."""
     load, variance = expected_loads(sums)
     plainly = load > room * (1 + PLAINLY) + PLAINLY_SDS * np.sqrt(variance)
-    line, run = timetable.service.line, timetable.calls["run"].to_numpy()
+    line, run = timetable.service.line, timetable.run
 
     def trains(over: Flags) -> Floats:
         once = np.unique(run[over], return_index=True)[1]

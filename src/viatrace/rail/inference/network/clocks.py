@@ -10,7 +10,7 @@ import polars as pl
 from viatrace.arrays import Flags, Floats, Ints, totals
 from viatrace.parallel import map_partitions
 from viatrace.rail.inference.network import walks
-from viatrace.rail.inference.network.em import Learner, Parameters, ways_of
+from viatrace.rail.inference.network.em import Learner, Parameters
 from viatrace.rail.inference.network.expectation import Explainer
 from viatrace.rail.inference.network.mixups import find_zone, in_service
 from viatrace.rail.taps.blocks import Taps
@@ -90,9 +90,7 @@ def _scan(
     learner: Learner, scanner: Explainer, taps: Taps, shifts_s: list[tuple[float, float]]
 ) -> Floats:
     """[shift, journey]: log-likelihoods, with entries and exits moved by each pair of shifts."""
-    shifted = (
-        taps._replace(tap_in_s=taps.tap_in_s + a, tap_out_s=taps.tap_out_s + b) for a, b in shifts_s
-    )
+    shifted = (taps.shifted(*by_s) for by_s in shifts_s)
     return np.stack(list(map_partitions(Explainer.score, scanner, shifted, learner.settings)))
 
 
@@ -184,13 +182,13 @@ def _find_ways(learner: Learner, start: Parameters, taps: Taps) -> Floats:
     riders would be on the trains before or after their own.
     """
     routes, count = learner.problem.routes, len(start.offset_s)
-    pair = taps.origin.astype(np.int64) * len(start.gate_s) + taps.destination
+    pair = taps.pair(len(start.gate_s))
     route = routes.chains.pair_start[pair]
     own = np.flatnonzero(routes.chains.pair_start[pair + 1] > route)
     own = own[routes.legs[route[own]] == 1]
     own = own[:: -(-len(own) // TRIAL_JOURNEYS) or 1]
     ride = routes.chains.ride[routes.chains.leg_start[route[own]]]
-    way, taps = ways_of(learner.problem.timetable)[routes.rides.example[ride]], taps.take(own)
+    way, taps = learner.problem.timetable.way[routes.rides.example[ride]], taps.take(own)
     riders = np.bincount(way, minlength=count)
     if riders.max() < MIN_WAY_JOURNEYS:
         return np.zeros(count)

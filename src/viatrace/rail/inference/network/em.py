@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import polars as pl
 
-from viatrace.arrays import Floats, Ints, run_of, totals
+from viatrace.arrays import Floats, run_of, totals
 from viatrace.rail.inference.network import refusal, shares, walks
 from viatrace.rail.inference.network.delays import Delays, update_delays
 from viatrace.rail.inference.network.expectation import Explainer, expect
@@ -24,7 +24,7 @@ from viatrace.rail.inference.network.trellis import (
     Sums,
 )
 from viatrace.rail.inference.problem import Problem
-from viatrace.rail.taps.blocks import Block, Taps
+from viatrace.rail.taps.blocks import Block
 from viatrace.rail.times import PERIOD_HOURS, period_of
 from viatrace.rail.timetable.arrays import Service, Timetable, retimed
 from viatrace.rail.timetable.routes import RouteSet
@@ -137,7 +137,7 @@ class Learner:
             shares.START_COEFFICIENTS,
             np.full((calls, AGES), refusal.START),
             np.tile(LET_GO, (timetable.platforms.height, 1)),
-            np.zeros(2 * (self.problem.timetable.service.line.max() + 1)),
+            np.zeros(timetable.ways.height),
             np.zeros(timetable.stations.height),
             np.tile([1.0, 0.0], (len(self.problem.journeys.kinds), 1)),
             np.zeros(0),
@@ -179,7 +179,7 @@ class Learner:
 
     def shift_s(self, parameters: Parameters) -> Floats:
         """By call: when it was made by the gates' clock, less its given time."""
-        return parameters.offset_s[ways_of(self.timetable)] + parameters.delays.delay_s
+        return parameters.offset_s[self.timetable.way] + parameters.delays.delay_s
 
     def explainer(self, parameters: Parameters, parts: Floats | None = None) -> Explainer:
         routes, errors = self.problem.routes, self.errors(parameters)
@@ -250,13 +250,6 @@ class Learner:
         return new, log_likelihood, sums
 
 
-def ways_of(timetable: Timetable) -> Ints:
-    """By call: twice its line's number, and its direction."""
-    return (
-        2 * timetable.service.line + timetable.platforms["direction"].to_numpy()[timetable.platform]
-    )
-
-
 def _update_let_go(sums: Sums) -> Floats:
     """Each platform's chances, shrunk to the network's.
 
@@ -298,9 +291,9 @@ def _usual_shares(routes: RouteSet) -> Floats:
 
 def _rough_riders(problem: Problem) -> Floats:
     """[walk, period]: how many would walk it under the first route shares."""
-    sample: Taps = problem.journeys.sample
+    sample = problem.journeys.sample
     chains, count = problem.routes.chains, problem.routes.walks.height
-    pair = sample.origin.astype(np.int64) * problem.timetable.stations.height + sample.destination
+    pair = sample.pair(problem.timetable.stations.height)
     share = _usual_shares(problem.routes) * problem.journeys.count / max(len(pair), 1)
     of_route = problem.routes.pair
     period, route = period_of(sample.hour), run_of(chains.leg_start)

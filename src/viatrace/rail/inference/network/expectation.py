@@ -92,7 +92,7 @@ class Explainer:
         model, count = self.model, len(taps.origin)
         if depth == DECODE:
             model = model._replace(peak_density=max(model.peak_density, PEAK_DENSITY))
-        pair = taps.origin.astype(np.int64) * len(self.gate_s) + taps.destination
+        pair = taps.pair(len(self.gate_s))
         journeys = _JourneyArrays(
             pair,
             np.argsort(pair, kind="stable"),

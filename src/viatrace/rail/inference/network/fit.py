@@ -215,9 +215,9 @@ def _settle(
 def _bind(learner: Learner, progress: Progress, blocks: Sequence[Block]) -> Progress:
     """Price room aboard until loads fit their capacities, and learn who is then left behind."""
     problem, timetable = learner.problem, learner.timetable
-    if not timetable.calls["capacity"].count() or problem.sampled or problem.copied:
+    if not timetable.has_capacity or problem.sampled or problem.copied:
         return progress
-    room = timetable.calls["capacity"].fill_null(np.inf).to_numpy() / problem.riders_each
+    room = timetable.capacity / problem.riders_each
     prices = capacity.Prices(np.zeros(len(room)), np.ones(len(room)), np.zeros(len(room)))
     parameters = progress.parameters._replace(price=prices.price)
     for step in track(range(MAX_PRICE_STEPS), "Fitting loads to capacity"):
@@ -242,6 +242,6 @@ def _check_times(learner: Learner, parameters: Parameters, sums: Sums) -> Parame
     if parameters.delays.drift_s.any() or learner.problem.coarse:
         return parameters
     vague = parameters.delays.noise_s > 0 or calls["exact"].sum() < calls.height / 2
-    if vague or look_planned(sums, calls["run"].to_numpy()):
+    if vague or look_planned(sums, learner.timetable.run):
         return parameters._replace(delays=allow_delays(parameters.delays))
     return parameters

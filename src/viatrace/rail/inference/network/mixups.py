@@ -28,8 +28,7 @@ def find_zone(learner: Learner, scanner: Explainer, taps: Taps) -> float:
     """The whole hours to add to the trains' times. Swapped ends are refused."""
 
     def score(taps: Taps, offset_s: float = 0.0) -> Floats:
-        tap_in_s, tap_out_s = taps.tap_in_s - offset_s, taps.tap_out_s - offset_s
-        return scanner.score(taps._replace(tap_in_s=tap_in_s, tap_out_s=tap_out_s))
+        return scanner.score(taps.shifted(-offset_s, -offset_s))
 
     plain, served = np.stack([score(taps, s) for s in PLAIN_S]), in_service(scanner, taps, 0)
 
@@ -44,10 +43,9 @@ def find_zone(learner: Learner, scanner: Explainer, taps: Taps) -> float:
         if both.any():
             gains[zone_s] = gain(score(taps.take(np.flatnonzero(both)), zone_s), both)
     routed = np.diff(scanner.model.chains.pair_start) > 0
-    back = routed[taps.destination.astype(np.int64) * len(scanner.gate_s) + taps.origin] & served
-    own = taps.take(np.flatnonzero(back))
-    swapped = own._replace(origin=own.destination, destination=own.origin)
-    if gain(score(swapped), back) > max(gains.values()):
+    swapped = taps._replace(origin=taps.destination, destination=taps.origin)
+    back = routed[swapped.pair(len(scanner.gate_s))] & served
+    if gain(score(swapped.take(np.flatnonzero(back))), back) > max(gains.values()):
         raise InputError(
             f"{learner.problem.days.name}: its journeys fit the trains only with origin and "
             "destination swapped. Check that `origin` is where riders entered: exchange the two "

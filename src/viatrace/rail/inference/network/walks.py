@@ -14,7 +14,7 @@ from scipy.special import ndtr
 from viatrace.arrays import Floats, Ints
 from viatrace.rail.inference.network.grid import BINS, KNOTS_S, MIDDLE_S, WIDTH_S, ZERO, blur
 from viatrace.rail.timetable.arrays import Timetable
-from viatrace.rail.timetable.routes import ACCESS, EGRESS, TRANSFER, WALK_KINDS, RouteSet
+from viatrace.rail.timetable.routes import ACCESS, EGRESS, TRANSFER, WALK_KINDS, RouteSet, walk_ends
 
 # Short starts stick, and then explain slow walkers as riders left behind.
 START_MEDIAN_S, START_SPREAD = 180.0, 0.6
@@ -88,11 +88,9 @@ def pool_walks(timetable: Timetable, routes: RouteSet, riders: Floats) -> Poolin
     )
     hall = halls.sort("track").select(pl.struct("station", "line").rank("dense")).to_numpy()[:, 0]
     kind, start, end = (routes.walks[name].to_numpy() for name in ("kind", "start", "end"))
-    start = np.where(kind == ACCESS, start, hall.take(start, mode="clip"))
-    end = np.where(kind == EGRESS, end, hall.take(end, mode="clip"))
     # Staying on one track is no walk at all, unlike crossing to the other direction.
-    stays = (kind == TRANSFER) & (routes.walks["start"] == routes.walks["end"]).to_numpy()
-    keys = np.stack([kind, start, end, stays])
+    stays = (kind == TRANSFER) & (start == end)
+    keys = np.stack([kind, *walk_ends(kind, start, end, hall), stays])
     _, example, group = np.unique(keys, axis=1, return_index=True, return_inverse=True)
 
     busy = riders >= PERIOD_RIDERS

@@ -8,8 +8,8 @@ from scipy.special import gammaln
 
 from viatrace.arrays import Flags, Floats, Ints, totals
 from viatrace.rail.inference.known import UsualDay
+from viatrace.rail.times import DAY_MINUTES
 
-DAY_MINUTES = 1_440
 # Counts stray from what is expected by a gamma factor. These of its shapes are tried.
 SHAPES = 2.0 ** np.arange(-1, 11)
 # Rounds of fitting factors on destinations and on length, and the prior on the latter's

@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from viatrace.arrays import Flags, Floats, Ints, run_of
+from viatrace.arrays import Flags, Floats, Ints
 from viatrace.jit import kernel
 from viatrace.rail.inference.assignment import ALIGHTED, BOARDED, LEFT_BEHIND
 from viatrace.rail.inference.network.onward.forward import Totals
@@ -35,7 +35,7 @@ def variances(
     problem: Problem, onward: Onward, found: Totals, to_enter: Totals | None, coming: Coming | None
 ) -> Floats:
     """[call, (of its load, of those left behind)]. Some of the riders have yet `to_enter`."""
-    load, each = _load(found), problem.riders_each / problem.expand
+    load, each = _load(found), problem.mean_weight
     unknown = 0 * load if to_enter is None else np.minimum(_load(to_enter), load)
     variance = each * (DISPERSION * (load - unknown) + unknown) + (SHARE_ERROR * load) ** 2
     variance += (
@@ -82,7 +82,7 @@ def entry_error(onward: Onward, coming: Coming) -> Floats:
 def headway_error(problem: Problem, onward: Onward) -> Floats:
     """By call: the relative error of the gap before it, in which its riders gather."""
     service, start = onward.model.service, onward.timetable.run_start
-    ahead, run = service.departure_s > onward.now_s, run_of(start)
+    ahead, run = service.departure_s > onward.now_s, onward.timetable.run
     count = np.cumsum(ahead)
     hops: Ints = count - (count - ahead)[start[:-1]][run]
     start_s, hop_s = problem.trains.wander_s

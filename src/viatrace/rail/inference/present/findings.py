@@ -10,7 +10,7 @@ from viatrace.io.results import Finding, caveat, headline, note
 from viatrace.rail.inference.present.riders import OpenRiders
 from viatrace.rail.inference.problem import Problem
 from viatrace.rail.inference.wording import Wording
-from viatrace.rail.times import as_time
+from viatrace.rail.times import time_at
 
 # Taps that end this long before now may have stopped coming.
 SILENT_S = 600
@@ -23,9 +23,8 @@ _PLATFORM = "{station} (line {line} towards {towards})"
 
 
 def measure(problem: Problem, riders: OpenRiders, queues: pl.DataFrame) -> dict[str, Any]:
-    now = pl.select(as_time(pl.lit(riders.onward.now_s), problem.timetable.zone)).item()
     figures = {
-        "now": now.isoformat(),
+        "now": time_at(riders.onward.now_s, problem.timetable.zone).isoformat(),
         "waiting": queues.filter(~pl.col("forecast"))["waiting"].sum(),
     }
     if problem.days.exits:
@@ -44,7 +43,7 @@ def headlines(
     queues: pl.DataFrame,
 ) -> Iterator[Finding]:
     words, now_s = Wording.of(problem), riders.onward.now_s
-    now = words.time(pl.select(as_time(pl.lit(now_s), problem.timetable.zone)).item())
+    now = words.time(time_at(now_s, problem.timetable.zone))
     if figures.get("travelling", 1) < 0.5:
         yield headline("travelling", "At {now}, nobody was travelling.", now=now)
     elif "travelling" in figures:

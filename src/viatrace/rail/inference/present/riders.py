@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-import polars as pl
 
 from viatrace.arrays import Floats, totals
 from viatrace.rail.inference.assignment import ALIGHTED, BOARDED, LEFT_BEHIND, VARIANCES
@@ -15,7 +14,7 @@ from viatrace.rail.inference.open_journeys import OpenJourneys, open_journeys
 from viatrace.rail.inference.present import demand, doubt
 from viatrace.rail.inference.problem import Problem
 from viatrace.rail.taps.blocks import Taps, load_taps
-from viatrace.rail.times import HOUR_S, hour_of, minute_of
+from viatrace.rail.times import HOUR_S, hours_at, minute_at
 from viatrace.rail.timetable.arrays import Timetable
 
 # Today's journeys correct the usual destinations in turn: those that entered between these times
@@ -82,12 +81,12 @@ def follow_open(
 
 def _room(problem: Problem, timetable: Timetable, flows: Floats) -> tuple[Floats, Floats]:
     """By call: the room left; and where that is unknown, the share of riders that it refused."""
-    capacity = timetable.calls["capacity"].fill_null(np.inf).to_numpy() / problem.expand
+    capacity = timetable.capacity / problem.expand
     if problem.sampled or problem.copied:  # a sample overfills some trains by chance
         capacity = np.full(len(capacity), np.inf)
     load = np.cumsum(flows[:, BOARDED] - flows[:, ALIGHTED])
     left = flows[:, LEFT_BEHIND]
-    refused = left / (left + flows[:, BOARDED] + problem.riders_each / problem.expand)
+    refused = left / (left + flows[:, BOARDED] + problem.mean_weight)
     return capacity - load, refused * np.isinf(capacity)
 
 
@@ -101,13 +100,11 @@ def _destinations(
 ) -> Floats:
     """One row of usual shares: the history's at this time of day, adapted to today's exits."""
     routes, count, now_s = problem.routes, problem.timetable.stations.height, onward.now_s
-    first, served = routes.chains.pair_start[:-1], np.diff(routes.chains.pair_start) > 0
-    length = np.full((count, count), np.nan)
-    length.flat[np.flatnonzero(served)] = routes.cost_s[first[served]] / (HOUR_S / 2)
+    length = routes.of_cheapest(routes.cost_s, np.nan) / (HOUR_S / 2)
     habits = problem.known and problem.known.habits
-    shares = demand.usual_shares(habits, minute_of(now_s, problem.timetable.zone), length)
-    each, done = problem.riders_each / problem.expand, open_journeys([finished])
-    pair = done.origin * count + finished.destination
+    shares = demand.usual_shares(habits, minute_at(now_s, problem.timetable.zone), length)
+    each, done = problem.mean_weight, open_journeys([finished])
+    pair = finished.pair(count)
     for begins_s, ends_s in SPELLS_S if problem.days.exits else ():
         exposure = np.zeros(shares.shape)
         for entries in journeys, done:
@@ -145,11 +142,11 @@ def _coming(
     minute = past - 1 - ((now_s - tap_in_s) // 60).clip(0).astype(np.int64)
     recent = minute >= 0
     cells = (origin * past + minute)[recent]
-    entered = totals(cells, weight[recent] / (problem.riders_each / problem.expand), count * past)
+    entered = totals(cells, weight[recent] / problem.mean_weight, count * past)
     return demand.coming_entries(
         entered.reshape(count, past),
         problem.known and problem.known.habits,
-        round(minute_of(now_s, problem.timetable.zone)),
+        round(minute_at(now_s, problem.timetable.zone)),
         int(problem.horizon_s // 60),
         max(int(minute.min(initial=past - 1)), 0),
     )
@@ -162,8 +159,8 @@ def _in_batches(
     weight = np.repeat(coming.journeys, 60 // BATCH_S, axis=1) * BATCH_S / 60
     origin, batch = np.nonzero(weight)
     tap_in_s = now_s + (batch + 0.5) * BATCH_S
-    hour = pl.select(hour_of(pl.lit(pl.Series(tap_in_s)), problem.timetable.zone)).to_numpy()[:, 0]
-    riders = weight[origin, batch] * problem.riders_each / problem.expand
+    hour = hours_at(tap_in_s, problem.timetable.zone)
+    riders = weight[origin, batch] * problem.mean_weight
     kind = np.full(len(origin), np.bincount(journeys.kind, minlength=1).argmax())
     more = open_journeys([Taps(origin, origin, tap_in_s, tap_in_s, riders, hour, kind)])
     return more._replace(usual=journeys.usual)

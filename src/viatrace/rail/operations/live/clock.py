@@ -5,7 +5,7 @@ from typing import NamedTuple
 import polars as pl
 
 from viatrace.io.tables import Table
-from viatrace.rail.times import day_origin, seconds, wall_clock, zone_of
+from viatrace.rail.times import origin_of, seconds, wall_clock, zone_of
 
 
 class Clock(NamedTuple):
@@ -16,7 +16,7 @@ class Clock(NamedTuple):
 
     @property
     def origin_s(self) -> float:
-        return float(pl.select(day_origin(pl.lit(self.day), self.zone)).item())
+        return origin_of(self.day, self.zone)
 
     def of(self, time_s: pl.Expr, zone: str | None) -> pl.Expr:
         return time_s if self.zone else wall_clock(time_s, zone)

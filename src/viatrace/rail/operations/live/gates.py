@@ -5,12 +5,13 @@ import secrets
 import polars as pl
 
 from viatrace.io.tables import Source, read_table
-from viatrace.rail.names import match_names
+from viatrace.rail.names import match_names, numbered
 from viatrace.rail.operations.live.clock import Clock
 from viatrace.rail.taps.actions import Actions, ActionsSeen
 from viatrace.rail.taps.cards import card_hash
 from viatrace.rail.taps.days import as_journeys, with_overnight_exits
 from viatrace.rail.taps.layouts import SINGLE_TAPS, pick_layout
+from viatrace.rail.taps.open_entries import WITHOUT_EXIT
 from viatrace.rail.taps.pairing import MAX_JOURNEY_S, Unpaired, pair_day
 from viatrace.rail.taps.placeholders import BlankCards, blank_stations
 from viatrace.rail.times import HOUR_S
@@ -97,15 +98,10 @@ class GateFeed:
 def usable(journeys: pl.DataFrame, known: dict[str, int]) -> pl.DataFrame:
     """With `start` and `end`, the stations' numbers; and whether each row is `usable`."""
     names = pl.concat([journeys["origin"].unique(), journeys["destination"].unique()]).drop_nulls()
-    names, stations = names.unique().sort(), {name: name for name in known}
-    found, blanks = match_names(names, stations).station, blank_stations(names.to_list(), stations)
+    spelled = names.unique().sort().to_list()
+    numbers, blanks = match_names(spelled, known).station, blank_stations(spelled, known)
     journeys = journeys.with_columns(pl.col("destination").replace(blanks, None))
-    numbers = {name: known[station] for name, station in found.items()}
-    start, end = (
-        pl.col(name).replace_strict(numbers, default=None, return_dtype=pl.Int32)
-        for name in ("origin", "destination")
-    )
+    start, end = numbered("origin", numbers), numbered("destination", numbers)
     finished = (start != end) & (pl.col("tap_out") - pl.col("tap_in")).is_between(0, MAX_JOURNEY_S)
-    lone = pl.all_horizontal(pl.col("destination", "tap_out").is_null())
-    fit = start.is_not_null() & (pl.col("weight") >= 0) & (lone | finished)
+    fit = start.is_not_null() & (pl.col("weight") >= 0) & (WITHOUT_EXIT | finished)
     return journeys.with_columns(start=start, end=end, usable=fit.fill_null(False))

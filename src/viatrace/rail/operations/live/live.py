@@ -18,7 +18,7 @@ from viatrace.rail.operations.live.gates import KEPT_S, GateFeed
 from viatrace.rail.operations.live.today import Present, Today
 from viatrace.rail.operations.moment import Moment, Now, read_now
 from viatrace.rail.taps.actions import Actions, Values
-from viatrace.rail.times import as_time, day_number, service_day
+from viatrace.rail.times import day_at, day_number, time_at
 from viatrace.rail.timetable.read import open_trains
 from viatrace.rail.timetable.source import ROWS
 from viatrace.settings import DateOrder, documented
@@ -96,7 +96,7 @@ class Live:
         self._now_s = now_s
         time = pl.coalesce("departure", "arrival").max().over("series", "train_id")
         self._log = self._log.filter(time > now_s - KEPT_S)
-        day = pl.select(service_day(pl.lit(now_s), self._clock.zone)).item()
+        day = day_at(now_s, self._clock.zone)
         if self._today is None or self._today.day != day:
             given = self._moment, self._trains, self._clock.zone, self._capacity, self._expand
             self._today = Today(day, *given)
@@ -108,11 +108,10 @@ class Live:
         if not dated:
             clock, latest_s = self._clock, max(self._gates.last_s, self._now_s)
             if latest_s > -float("inf"):
-                day = pl.select(service_day(pl.lit(latest_s), clock.zone)).item()
-                clock = clock._replace(day=day)
+                clock = clock._replace(day=day_at(latest_s, clock.zone))
             now_s += clock.origin_s
         if now_s < self._now_s:
-            last = pl.select(as_time(pl.lit(self._now_s), self._clock.zone)).item()
+            last = time_at(self._now_s, self._clock.zone)
             raise InputError(
                 f"{option('now', str(now))} is before the last update's, {last:%Y-%m-%d %H:%M:%S}. "
                 "Time only moves forward: start another Live to go back."

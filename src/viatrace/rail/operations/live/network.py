@@ -61,7 +61,7 @@ class DayNetwork:
         learner = Learner.of(moment.informed(problem))
         parameters = assumed(learner)
         stages = lay_stages(problem.routes, parameters.share, len(stations))
-        number = {name: k for k, name in enumerate(stations)}
+        number = network.station_numbers
         numbers = {name: number[s] for name, s in trains.known.items() if s in number} | number
         return cls(learner, parameters, stages, hops_of_lines(network), numbers, CallLedger())
 

@@ -11,6 +11,7 @@ from viatrace.arrays import Floats
 from viatrace.errors import InputError, option
 from viatrace.io.results import Finding, caveat, note
 from viatrace.io.tables import Source
+from viatrace.io.tables.zones import SERVICE_DAY_START_S
 from viatrace.rail.inference import tables
 from viatrace.rail.inference.assignment import BOARDED, FLOWS, LEFT_BEHIND
 from viatrace.rail.inference.intervals import with_load_intervals
@@ -29,7 +30,7 @@ from viatrace.rail.operations.live.network import DayNetwork, as_taps
 from viatrace.rail.operations.moment import Moment
 from viatrace.rail.taps.blocks import Taps
 from viatrace.rail.taps.open_entries import cut_at
-from viatrace.rail.times import DAY_S, HOUR_S, day_origin, seconds
+from viatrace.rail.times import DAY_S, HOUR_S, origin_of, seconds
 from viatrace.rail.timetable.arrays import Timetable
 from viatrace.rail.timetable.capacity import with_capacity
 from viatrace.rail.timetable.placing import placed
@@ -73,10 +74,8 @@ class Today:
         capacity: float | Source | None,
         expand: float,
     ) -> None:
-        origin_s = day_origin(pl.col("day"), zone).cast(pl.Float64)
-        self._span = pl.DataFrame({"day": [day]}).with_columns(
-            first_s=origin_s + 3 * HOUR_S, last_s=origin_s + DAY_S + 3 * HOUR_S
-        )
+        first_s = origin_of(day, zone) + SERVICE_DAY_START_S
+        self._span = pl.DataFrame({"day": day, "first_s": first_s, "last_s": first_s + DAY_S})
         self.day, self._moment, self._trains, self._zone = day, moment, trains, zone
         self._capacity, self._expand = capacity, expand
         self._plan = moment.plan_of(trains, self._span, zone)

@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-import polars as pl
 
 from viatrace.arrays import Floats, Ints, run_of, starts_of, totals
 from viatrace.rail.inference.assignment import FLOWS, no_itineraries
@@ -21,7 +20,7 @@ from viatrace.rail.inference.network.onward.stages import Stages
 from viatrace.rail.inference.network.onward.steps import REACH, Outlook, new_joining
 from viatrace.rail.inference.network.trellis import AGES, MetroModel
 from viatrace.rail.inference.open_journeys import OpenJourneys
-from viatrace.rail.times import HOUR_S, hour_of, period_of
+from viatrace.rail.times import HOUR_S, hours_at, period_of
 from viatrace.rail.timetable.arrays import Timetable
 
 # Riders are followed for this long after the last one enters.
@@ -64,11 +63,10 @@ class Onward:
         count = (end - first).clip(0) * (self.now_s >= self.from_s)
         offset = starts_of(np.diff(stages.lane_start) * np.tile(count, 2))
         sizes = np.diff(service.track_start)[stages.entrance_track]
-        hour = pl.select(hour_of(pl.lit(pl.Series(service.leaving_s)), self.timetable.zone))
         outlook = Outlook(
             float(self.now_s),
             float(self.lost),
-            period_of(hour.to_numpy()[:, 0]),
+            period_of(hours_at(service.leaving_s, self.timetable.zone)),
             (service.leaving_s // HOUR_S % 24).astype(np.int64),
             first,
             count,
@@ -169,7 +167,7 @@ class Onward:
         trains = Rolling(
             self._places[model.service.leaving_s[self._places] > first_s],
             timetable.track,
-            run_of(start),
+            timetable.run,
             room,
             np.zeros(len(start) - 1),
             start[:-1].copy(),

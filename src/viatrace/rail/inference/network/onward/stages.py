@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from viatrace.arrays import Floats, Ints, starts_of, totals
-from viatrace.rail.timetable.routes import ACCESS, RouteSet
+from viatrace.rail.timetable.routes import ACCESS, RouteSet, hours_lacking
 
 # A route with less than this share of its pair's riders, in every hour, is left out.
 MIN_SHARE = 0.03
@@ -64,7 +64,7 @@ def lay_stages(routes: RouteSet, share: Floats, stations: int) -> Stages:
     head, pair = order[: len(route)], routes.pair[route]
     entrance = np.searchsorted(walks["walk"].to_numpy(), chains.walk[first[head]])
     hourly = np.empty((24, len(route)), np.float32)
-    hours = _hours(routes)[route]
+    hours = routes.hours[route]
     for hour in range(24):
         hourly[hour] = _in_hour(hours, pair, share[route], hour)[head]
     return Stages(
@@ -83,24 +83,15 @@ def lay_stages(routes: RouteSet, share: Floats, stations: int) -> Stages:
     )
 
 
-def _hours(routes: RouteSet) -> Ints:
-    """By route: a bit for each hour in which all its rides have a train."""
-    chains = routes.chains
-    if not len(chains.ride):
-        return np.zeros(0, np.int64)
-    return np.bitwise_and.reduceat(routes.rides.hours[chains.ride], chains.leg_start[:-1])
-
-
 def _in_hour(hours: Ints, pair: Ints, share: Floats, hour: int) -> Floats:
     """Shares among the routes that are running."""
-    lacking = 2 - (hours >> hour & 1) - (hours >> (hour + 1) % 24 & 1)
-    weight = share * (NOT_RUNNING ** np.arange(3))[lacking]
+    weight = share * (NOT_RUNNING ** np.arange(3))[hours_lacking(hours, hour)]
     return weight / totals(pair, weight)[pair]
 
 
 def _most(routes: RouteSet, share: Floats) -> Floats:
     """By route: its highest share in any hour."""
-    most, hours, pair = np.zeros(len(share)), _hours(routes), routes.pair
+    most, hours, pair = np.zeros(len(share)), routes.hours, routes.pair
     for hour in range(24):
         np.maximum(most, _in_hour(hours, pair, share, hour), out=most)
     return most

@@ -54,7 +54,6 @@ def describe_changes(
     )  # fmt: skip
     if not roster.changed.any():
         change, lost_s = pl.when("repaired").then(pl.lit("repaired")), pl.lit(0.0)
-    dwell_s = (given.service.departure_s - given.service.arrival_s)[roster.like]
     return (
         calls.with_columns(lost_s=lost_s)
         .with_columns(change=change)
@@ -63,6 +62,6 @@ def describe_changes(
             "change", "lost_s",
             source=source,
             given_arrival=roster.due_s,
-            given_departure=np.add(roster.due_s, dwell_s),
+            given_departure=np.add(roster.due_s, given.dwell_s[roster.like]),
         )
     )  # fmt: skip

@@ -179,11 +179,8 @@ def _thinned(scene: Scene, blocks: Sequence[Block]) -> Taps:
     for taps in map(load_taps, blocks):
         kept = rng.random(len(taps.origin)) < scene.kept[taps.destination]
         parts.append(taps.take(np.flatnonzero(kept)))
-    taps = Taps._make(map(np.concatenate, zip(*parts, strict=True)))
-    return taps._replace(
-        tap_in_s=taps.tap_in_s + scene.gate_s[taps.origin],
-        tap_out_s=taps.tap_out_s + scene.gate_s[taps.destination],
-    )
+    taps = Taps.joined(parts)
+    return taps.shifted(scene.gate_s[taps.origin], scene.gate_s[taps.destination])
 
 
 @kernel

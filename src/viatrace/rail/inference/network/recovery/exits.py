@@ -5,6 +5,7 @@ them through the gates in a surge with the shape of the walk out. A rider's `rat
 of exits that such surges give at their exit time, over the smooth rate: 1 says nothing for trains.
 """
 
+from math import isqrt
 from typing import NamedTuple
 
 import numpy as np
@@ -84,8 +85,7 @@ def gather_exits(
     If `rare`, the entries are for the rides on offer that come next after the likely ones.
     """
     chains, count = surges.chains, len(taps.origin)
-    stations = round((len(chains.pair_start) - 1) ** 0.5)
-    pair = taps.origin.astype(np.int64) * stations + taps.destination
+    pair = taps.pair(isqrt(len(chains.pair_start) - 1))
     size = count, LAST_RIDES
     found = _Entries(np.full(size, -1, np.int32), np.zeros(size, np.int32), np.zeros(size))
     spell = ((taps.tap_out_s - first_s) // SPELL_S).astype(np.int64)

@@ -12,6 +12,7 @@ from viatrace.rail.inference.network.delays import Delays
 from viatrace.rail.inference.network.recovery.day import ExitDay
 from viatrace.rail.inference.network.recovery.paths import LOOSE_S
 from viatrace.rail.timetable.arrays import Timetable
+from viatrace.rail.timetable.layout import WAY
 
 CELL_S = 1_800
 SHARES = np.array([0.0, 0.25, 0.5, 0.75, 1.0])
@@ -33,7 +34,7 @@ TWINS_S = 45.0
 # A train timed by few riders may have taken its neighbour's. That risk grows over these deviations.
 # It is slight until the delays amount to about this many parameters for each journey.
 MISTAKING_S, FEW_RIDERS = (20.0, 65.0), 0.25
-_KEYS = ["line", "direction", "cell"]
+_KEYS = [*WAY, "cell"]
 _LOGS = [f"log_{k}" for k in range(len(SHARES))]
 _COLUMNS = ["platform", "cell", "exits", "tested", *_LOGS]
 
@@ -77,7 +78,7 @@ def judge(weighed: Floats, timetable: Timetable, changes: pl.DataFrame) -> pl.Da
     """
     evidence = pl.DataFrame(weighed, dict.fromkeys(_COLUMNS, pl.Float64), orient="row")
     evidence = evidence.with_columns(pl.col("platform", "cell").cast(pl.Int64))
-    ways, trip = timetable.platforms.select(_KEYS[:2]), pl.col("trip")
+    ways, trip = timetable.platforms.select(WAY), pl.col("trip")
     seen = evidence.hstack(ways[evidence["platform"]]).drop("platform").group_by(_KEYS).sum()
     trains = (
         _cells_of(timetable, changes)
@@ -85,7 +86,7 @@ def judge(weighed: Floats, timetable: Timetable, changes: pl.DataFrame) -> pl.Da
         .agg(trains=trip.n_unique(), recovered=trip.filter("recovered").n_unique())
     )
     cells = trains.join(seen, _KEYS, "full", coalesce=True).fill_null(0).sort(_KEYS)
-    way = cells.select(pl.struct(_KEYS[:2]).rle_id()).to_numpy()[:, 0].astype(np.int64)
+    way = cells.select(pl.struct(WAY).rle_id()).to_numpy()[:, 0].astype(np.int64)
     chances = _posterior(TEMPER * cells.select(_LOGS).to_numpy(), way)
     return cells.select(
         *_KEYS, "trains", "recovered", pl.col("exits").round(1),
@@ -127,7 +128,7 @@ def trust(
 
 def _cells_of(timetable: Timetable, changes: pl.DataFrame) -> pl.DataFrame:
     made = changes.filter("made")
-    return timetable.platforms.select(_KEYS[:2])[timetable.platform].with_columns(
+    return timetable.platforms.select(WAY)[timetable.platform].with_columns(
         made["trip"],
         cell=(timetable.service.arrival_s // CELL_S).astype(np.int64),
         recovered=(made["change"] != "repaired").fill_null(False),

@@ -7,10 +7,7 @@ import polars as pl
 
 from viatrace.arrays import Flags, Floats, Ints, run_of
 from viatrace.rail.inference.network.trellis import ShortTurns
-from viatrace.rail.timetable.arrays import Timetable, with_calls
-
-# Where under this share of a platform's trains end, or begin, it is not the timetable's doing.
-RARE_END = 0.1
+from viatrace.rail.timetable.arrays import Timetable, rare_ends, with_calls
 
 
 class Roster(NamedTuple):
@@ -27,7 +24,7 @@ class Roster(NamedTuple):
     @classmethod
     def as_given(cls, given: Timetable) -> Self:
         count = given.calls.height
-        run, every = given.calls["run"].to_numpy().astype(np.int64), np.ones(count, bool)
+        run, every = given.run, np.ones(count, bool)
         times_s = given.service.arrival_s, *np.zeros((2, count))
         return cls(run, np.arange(count), every, every, *times_s)
 
@@ -45,12 +42,11 @@ class Roster(NamedTuple):
 
 def calls_of(given: Timetable, roster: Roster) -> pl.DataFrame:
     """All its calls, made or not, as `with_calls` takes them. Added ones are named here."""
-    dwell_s = (given.service.departure_s - given.service.arrival_s)[roster.like]
     calls = given.calls[roster.like].with_columns(
         run=roster.run,
         listed=roster.listed,
         arrival=roster.due_s + roster.arrival_s,
-        departure=roster.due_s + dwell_s + roster.departure_s,
+        departure=roster.due_s + given.dwell_s[roster.like] + roster.departure_s,
     )
     if roster.listed.all():
         return calls.drop("listed")
@@ -80,23 +76,6 @@ def as_it_ran(given: Timetable, roster: Roster) -> Timetable:
     if not roster.changed.any():
         return given
     return with_calls(given, calls_of(given, roster).filter(roster.made))
-
-
-def rare_ends(timetable: Timetable) -> tuple[Flags, Flags]:
-    """By call: whether its run begins there, and whether it ends there, as few others do.
-
-    Where the train times begin and stop, every run does so at some odd place. Those do not count.
-    """
-    start, platform, time_s = timetable.run_start, timetable.platform, timetable.service.arrival_s
-    passing, rare = np.bincount(platform), np.zeros((2, len(platform)), bool)
-    for side, (ends, sign) in enumerate(((start[:-1], -1), (start[1:] - 1, 1))):
-        through = np.ones(len(platform), bool)
-        through[ends] = False
-        furthest_s = np.full(len(passing), -np.inf)
-        np.maximum.at(furthest_s, platform[through], sign * time_s[through])
-        few = np.bincount(platform[ends], minlength=len(passing)) < RARE_END * passing
-        rare[side, ends] = few[platform[ends]] & (furthest_s[platform[ends]] > sign * time_s[ends])
-    return rare[0], rare[1]
 
 
 def short_turns(timetable: Timetable, roster: Roster) -> ShortTurns:

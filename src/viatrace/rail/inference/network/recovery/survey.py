@@ -11,7 +11,7 @@ import polars as pl
 from viatrace.arrays import Floats, Ints, run_of, totals
 from viatrace.parallel import map_partitions
 from viatrace.rail.inference.network import walks
-from viatrace.rail.inference.network.em import Learner, Parameters, ways_of
+from viatrace.rail.inference.network.em import Learner, Parameters
 from viatrace.rail.inference.network.grid import KNOTS_S
 from viatrace.rail.inference.network.recovery import evidence, explained
 from viatrace.rail.inference.network.recovery.board import Board
@@ -24,9 +24,10 @@ from viatrace.rail.inference.network.recovery.day import (
 )
 from viatrace.rail.inference.network.recovery.exits import EARLY_S, TICK_S, Surges
 from viatrace.rail.inference.network.recovery.paths import Habits
-from viatrace.rail.inference.network.recovery.roster import Roster, rare_ends
+from viatrace.rail.inference.network.recovery.roster import Roster
 from viatrace.rail.inference.network.recovery.search import search
 from viatrace.rail.inference.network.recovery.skips import find_skips
+from viatrace.rail.timetable.arrays import rare_ends
 from viatrace.rail.timetable.rides import TRANSFER_S, ride_between
 from viatrace.rail.timetable.routes import EGRESS
 
@@ -109,24 +110,23 @@ def _merged(roster: Roster, runs: list[Roster]) -> Roster:
 
 def _scene(learner: Learner, parameters: Parameters, ways: walks.WalkTimes) -> Scene:
     given, routes, roster = learner.problem.timetable, learner.problem.routes, learner.roster
-    service, chains, pairs = given.service, routes.chains, learner.problem.journeys.pairs
+    chains, journeys = routes.chains, learner.problem.journeys
     calls = GivenCalls(
         given.track,
         given.platform,
         given.calls["trip"].to_numpy(),
-        service.departure_s - service.arrival_s,
-        parameters.offset_s[ways_of(given)],
+        given.dwell_s,
+        parameters.offset_s[given.way],
         given.calls["alights"].to_numpy(),
         *(rare & given.logged for rare in rare_ends(given)),
     )
     delay_s = np.zeros(len(roster.run))
     delay_s[roster.made] = parameters.delays.delay_s
     last_ride = chains.ride[chains.leg_start[1:] - 1]
-    riders = totals(last_ride, pairs[routes.pair] * parameters.share, len(routes.rides.alight))
+    by_route = journeys.pairs[routes.pair] * parameters.share
+    riders = totals(last_ride, by_route, len(routes.rides.alight))
     by_track = totals(routes.rides.alight, riders)[routes.rides.alight]
-    stations = given.stations.height
-    trains = np.bincount(given.track_station[given.track], minlength=stations)
-    exits = pairs.reshape(stations, stations).sum(axis=0)
+    trains = np.bincount(given.track_station[given.track], minlength=given.stations.height)
     sd_s, step_s = parameters.delays.drift_s
     return Scene(
         calls,
@@ -135,11 +135,11 @@ def _scene(learner: Learner, parameters: Parameters, ways: walks.WalkTimes) -> S
         _surges(learner, parameters, ways, last_ride),
         ride_between(routes.rides),
         riders / np.maximum(by_track, 1e-12),
-        np.minimum(MAX_EXITS * np.maximum(trains, 1) / np.maximum(exits, 1), 1),
+        np.minimum(MAX_EXITS * np.maximum(trains, 1) / np.maximum(journeys.exits, 1), 1),
         parameters.gate_s,
         Habits(float(sd_s), max(float(step_s), STEP_S)),
         parameters.delays.fitted,
-        learner.problem.journeys.until_s or np.inf,
+        journeys.until_s or np.inf,
     )
 
 
