@@ -103,6 +103,11 @@ class FittedMethod:
 Method = Callable[[Problem], FittedMethod]
 
 
+def load_of(flows: Floats) -> Floats:
+    """By call: the riders aboard on leaving. Every run ends empty, so one running sum serves."""
+    return np.cumsum(flows[:, BOARDED] - flows[:, ALIGHTED])
+
+
 def busiest_exits(problem: Problem) -> Ints:
     """The stations whose egress densities are kept."""
     exits = problem.journeys.exits

@@ -22,4 +22,4 @@ class Known(NamedTuple):
     offset_s: Floats  # by line and direction: added to its trains' times
     gate_s: Floats  # by station: added to its taps
     let_go: Floats  # by reason: the chance of letting a train go; NaN if unknown
-    habits: UsualDay
+    usual_day: UsualDay

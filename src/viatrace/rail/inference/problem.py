@@ -41,6 +41,8 @@ from viatrace.settings import Settings
 MAX_WHOLE_WEIGHT = 1.25
 # Steps to which taps may be cut: with all still learned, and at all.
 MAX_FINE_STEP_S, MAX_STEP_S = 120, 900
+# Beside open journeys, fewer finished ones than this are the first and quickest, and teach nothing.
+MIN_FINISHED = 100
 
 
 @dataclass(frozen=True, eq=False)

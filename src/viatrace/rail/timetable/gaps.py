@@ -8,7 +8,7 @@ import polars as pl
 
 from viatrace.rail.timetable.calls import following
 
-Exits = Callable[[], pl.DataFrame]
+ExitCounts = Callable[[], pl.DataFrame]
 """Gives the number of `exits` at each `station` in the minute from `time`."""
 
 # A hop counts as a gap in the log only where this many times as many trains stop on the way.
@@ -23,7 +23,7 @@ SKIPPING_TRAINS = 3
 SURPRISE, CLEARING_S = 3, 300
 
 
-def fill_gaps(calls: pl.DataFrame, exits: Exits | None) -> tuple[pl.DataFrame, int]:
+def fill_gaps(calls: pl.DataFrame, exits: ExitCounts | None) -> tuple[pl.DataFrame, int]:
     """Put back the calls that the log lost, as `repaired`. Also counts those that stay skipped."""
     filled = _put_back(calls)
     if filled.height == calls.height:

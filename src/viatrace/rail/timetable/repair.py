@@ -4,7 +4,7 @@ import polars as pl
 
 from viatrace.rail.times import HOUR_S
 from viatrace.rail.timetable.calls import following, joined_by
-from viatrace.rail.timetable.gaps import Exits, fill_gaps
+from viatrace.rail.timetable.gaps import ExitCounts, fill_gaps
 
 # A train silent for longer than this has ended its trip; its id may then be used again.
 MAX_HOP_S = 2 * HOUR_S
@@ -18,7 +18,7 @@ _SERVICE = ["day", "series", "train_id"]
 
 
 def repair(
-    rows: pl.DataFrame, exits: Exits | None, *, logged: bool
+    rows: pl.DataFrame, exits: ExitCounts | None, *, logged: bool
 ) -> tuple[pl.DataFrame, dict[str, int], int]:
     """Order, merge and complete calls, and number their trips.
 

@@ -9,7 +9,7 @@ from viatrace.errors import InputError, option
 from viatrace.io.results import Finding
 from viatrace.rail.times import HOUR_S, day_origin, describe_days, service_day
 from viatrace.rail.timetable.arrays import Timetable, build_timetable
-from viatrace.rail.timetable.gaps import Exits
+from viatrace.rail.timetable.gaps import ExitCounts
 from viatrace.rail.timetable.repair import repair
 
 # About three months of New York. Unlike taps, the trains of all days are held in memory.
@@ -104,7 +104,7 @@ class Trains:
         return rows.with_columns(pl.col("station").replace(self.merged))
 
     def lay_out(
-        self, spans: pl.DataFrame, zone: str | None, exits: Exits | None = None
+        self, spans: pl.DataFrame, zone: str | None, exits: ExitCounts | None = None
     ) -> Timetable:
         """The timetable for the `spans` of some service days.
 

@@ -19,8 +19,7 @@ from viatrace.rail.inference.chaining.posterior import (
     no_beliefs,
 )
 from viatrace.rail.inference.chaining.trust import ENOUGH_LINKS, Trust, learn_trust
-from viatrace.rail.inference.network.fit import MIN_FINISHED
-from viatrace.rail.inference.problem import Problem
+from viatrace.rail.inference.problem import MIN_FINISHED, Problem
 from viatrace.rail.times import PERIOD_HOURS
 from viatrace.rail.timetable.calls import following
 

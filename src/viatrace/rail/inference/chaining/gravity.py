@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
-from scipy.special import gammaln
 
 from viatrace.arrays import Floats
 from viatrace.rail.inference.chaining.places import StationPlaces
+from viatrace.rail.inference.shrinkage import as_shares, likeliest_shape
 
 # What is believed before the taps are seen: coefficients of the places' features, and how far they
 # and the log of a station's pull may be from that.
@@ -26,8 +26,7 @@ class Gravity(NamedTuple):
         """[origin, destination], summing to 1 for each origin that has a route."""
         pull, coefficients = np.split(values, [len(self.allowed)])
         utility = pull + np.tensordot(coefficients, self.places.features, 1)
-        shares = self.allowed * np.exp(utility - utility.max())
-        return np.asarray(shares / shares.sum(axis=1, keepdims=True).clip(1e-300))
+        return as_shares(self.allowed * np.exp(utility - utility.max()))
 
     def fit(self, counts: Floats, start: Floats) -> Floats:
         """The likeliest values, given [origin, destination] counts."""
@@ -60,12 +59,5 @@ def with_own_factors(shares: Floats, counts: Floats) -> tuple[Floats, Floats]:
     Also what each rests on, in journeys.
     """
     mean = shares * counts.sum(axis=1, keepdims=True)
-    seen, due = counts[mean > 0], mean[mean > 0]
-
-    def fit(k: float) -> float:  # negative binomial
-        terms = gammaln(seen + k) - gammaln(k) + k * np.log(k) - (seen + k) * np.log(due + k)
-        return float(terms.sum())
-
-    shape = max(SHAPES, key=fit)
-    shares = shares * (counts + shape) / (mean + shape)
-    return shares / shares.sum(axis=1, keepdims=True).clip(1e-300), counts + shape
+    shape = likeliest_shape(counts[mean > 0], mean[mean > 0], SHAPES)
+    return as_shares(shares * (counts + shape) / (mean + shape)), counts + shape

@@ -6,6 +6,8 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from viatrace.arrays import Floats
+from viatrace.rail.inference.shrinkage import as_shares
+from viatrace.rail.times import HOUR_S
 from viatrace.rail.timetable.arrays import Timetable
 from viatrace.rail.timetable.routes import RouteSet
 
@@ -27,7 +29,7 @@ def places_of(timetable: Timetable, routes: RouteSet) -> StationPlaces:
         routes.of_cheapest(routes.cost_s, np.inf),
         routes.of_cheapest(routes.legs - 1, 0.0),
     )
-    hours = np.nan_to_num(cost_s / 3_600, posinf=0)
+    hours = np.nan_to_num(cost_s / HOUR_S, posinf=0)
     features = np.stack([hours, changes, np.exp(-cost_s / SHORT_S)])
     return StationPlaces(cost_s, features, _nearby(timetable, cost_s))
 
@@ -46,6 +48,5 @@ def _nearby(timetable: Timetable, cost_s: Floats) -> csr_array:
     apart = np.take_along_axis(apart, nearest, axis=1)
     spacing = apart[np.isfinite(apart) & (apart > 0)]
     weight = apart.clip(LEAST_APART * np.median(spacing) if len(spacing) else 1) ** -2.0
-    weight /= weight.sum(axis=1, keepdims=True).clip(1e-300)
     start = np.arange(len(apart) + 1) * nearest.shape[1]
-    return csr_array((weight.ravel(), nearest.ravel(), start), shape=cost_s.shape)
+    return csr_array((as_shares(weight).ravel(), nearest.ravel(), start), shape=cost_s.shape)

@@ -6,7 +6,7 @@ import numpy as np
 
 from viatrace.arrays import Floats, totals
 from viatrace.rail.inference.direct.basis import FALLBACK_SPREAD, Basis
-from viatrace.rail.inference.direct.events import Learned, Setting, direct_method
+from viatrace.rail.inference.direct.events import DirectSample, Learned, direct_method
 from viatrace.rail.inference.direct.feasible import INTERVALS, Feasible
 
 # The stopping rules of equation 34: on the parameters, on the objective, and on iterations.
@@ -21,12 +21,10 @@ class Attention(NamedTuple):
     egress: Basis
 
     def chances(self, trains: Feasible) -> tuple[Floats, Floats]:
-        mean_s, egress_s = self.egress.mean_s[trains.exit[trains.owner]], trains.egress_s
+        mean_s, egress_s = self.egress.mean_s[trains.exit_group], trains.egress_s
         # The cosine between the key (egress, mean) and the query (mean, mean): equations 27 to 29.
         score = (egress_s + mean_s) / (np.hypot(egress_s, mean_s) * np.sqrt(2))
-        chosen = np.zeros(len(score))
-        chosen[trains.best(score)] = 1  # equation 31
-        return trains.normalised(score), chosen  # equation 30
+        return trains.normalised(score), trains.only_best(score)  # equations 30 and 31
 
 
 class EgressPosterior(NamedTuple):
@@ -35,36 +33,36 @@ class EgressPosterior(NamedTuple):
     egress: Basis
 
     def chances(self, trains: Feasible) -> tuple[Floats, Floats]:
-        density = np.exp(self.egress.log_density(trains.exit[trains.owner], trains.egress_s))
+        density = np.exp(self.egress.log_density(trains.exit_group, trains.egress_s))
         posterior = trains.normalised(density)
         return posterior, posterior
 
 
-def adaptive_start(setting: Setting) -> Basis:
+def adaptive_start(sample: DirectSample) -> Basis:
     """The UB unit: the egress times of journeys that have only one train (equation 24)."""
-    trains = setting.trains
-    return Basis.fit(setting.exits, trains.exit[trains.owner], trains.egress_s, trains.alone)
+    trains = sample.trains
+    return Basis.fit(sample.exits, trains.exit_group, trains.egress_s, trains.alone)
 
 
-def _random_start(setting: Setting) -> Basis:
-    size = setting.exits * INTERVALS
+def _random_start(sample: DirectSample) -> Basis:
+    size = sample.exits * INTERVALS
     low, high = np.log(RANDOM_RANGE_S)
-    centre = setting.rng.uniform(low, high, size)
+    centre = sample.rng.uniform(low, high, size)
     return Basis(centre, np.full(size, FALLBACK_SPREAD), np.zeros(size))
 
 
 def _objective(trains: Feasible, basis: Basis, share: Floats) -> Floats:
     """Equation 26, by exit and interval."""
-    group = trains.exit[trains.owner]
+    group = trains.exit_group
     return totals(group, share * basis.log_density(group, trains.egress_s), len(basis.centre))
 
 
 def _iterate(
-    setting: Setting, basis: Basis, rule: type[Attention] | type[EgressPosterior]
+    sample: DirectSample, basis: Basis, rule: type[Attention] | type[EgressPosterior]
 ) -> Learned:
     """The UE, UA and UM units in turn. Each exit and interval stops by itself."""
-    trains = setting.trains
-    group, running = trains.exit[trains.owner], np.ones(len(basis.centre), bool)
+    trains = sample.trains
+    group, running = trains.exit_group, np.ones(len(basis.centre), bool)
 
     steps = []
     for iteration in range(MAX_ITERATIONS + 1):
@@ -73,7 +71,7 @@ def _iterate(
         steps.append((basis, before.sum() / max(len(trains.journey), 1)))
         if iteration == MAX_ITERATIONS or not running.any():
             break
-        best = Basis.fit(setting.exits, group, trains.egress_s, share)  # equation 33
+        best = Basis.fit(sample.exits, group, trains.egress_s, share)  # equation 33
         moved_s = np.hypot(best.mean_s - basis.mean_s, best.sd_s - basis.sd_s)
         gain = _objective(trains, best, share) - before
         basis = Basis._make(np.where(running, best, basis))
@@ -82,23 +80,23 @@ def _iterate(
 
 
 @direct_method
-def fit_aema(setting: Setting) -> Learned:
-    return _iterate(setting, adaptive_start(setting), Attention)
+def fit_aema(sample: DirectSample) -> Learned:
+    return _iterate(sample, adaptive_start(sample), Attention)
 
 
 @direct_method
-def fit_ema(setting: Setting) -> Learned:
+def fit_ema(sample: DirectSample) -> Learned:
     """Each exit and interval starts from the random start that ends best."""
-    starts = [_random_start(setting) for _ in range(RANDOM_STARTS)]
-    ends = [_iterate(setting, start, Attention).steps[-1][0] for start in starts]
-    trains = setting.trains
+    starts = [_random_start(sample) for _ in range(RANDOM_STARTS)]
+    ends = [_iterate(sample, start, Attention).steps[-1][0] for start in starts]
+    trains = sample.trains
     best = np.argmax(
         [_objective(trains, end, Attention(end).chances(trains)[1]) for end in ends], axis=0
     )
     start = np.array(starts)[best, :, np.arange(len(best))].T
-    return _iterate(setting, Basis._make(start), Attention)
+    return _iterate(sample, Basis._make(start), Attention)
 
 
 @direct_method
-def fit_aem(setting: Setting) -> Learned:
-    return _iterate(setting, adaptive_start(setting), EgressPosterior)
+def fit_aem(sample: DirectSample) -> Learned:
+    return _iterate(sample, adaptive_start(sample), EgressPosterior)

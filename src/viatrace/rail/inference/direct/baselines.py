@@ -7,7 +7,7 @@ import numpy as np
 from viatrace.arrays import Floats, Ints, totals
 from viatrace.rail.inference.direct.aema import MAX_ITERATIONS, adaptive_start
 from viatrace.rail.inference.direct.basis import Basis
-from viatrace.rail.inference.direct.events import Learned, Setting, direct_method
+from viatrace.rail.inference.direct.events import DirectSample, Learned, direct_method
 from viatrace.rail.inference.direct.feasible import INTERVALS, Feasible
 
 # Boarding probabilities are kept for this many trains; later ones share the last.
@@ -21,8 +21,7 @@ class LastTrain:
     """LTRM: the train that arrives last before tap-out."""
 
     def chances(self, trains: Feasible) -> tuple[Floats, Floats]:
-        chosen = np.zeros(len(trains.board))
-        chosen[trains.best(-trains.egress_s)] = 1
+        chosen = trains.only_best(-trains.egress_s)
         return chosen, chosen
 
 
@@ -39,7 +38,7 @@ class Boarding(NamedTuple):
 
     def ways(self, trains: Feasible) -> tuple[Ints, Ints, Floats]:
         """Each way to ride a candidate: the candidate, its cell of `boarding`, its likelihood."""
-        entry = trains.entry[trains.owner]
+        entry = trains.entry_group
         if self.access is None:
             train = np.arange(len(entry))
             passed, reached = trains.rank, np.ones(len(entry))
@@ -49,7 +48,7 @@ class Boarding(NamedTuple):
             passed = train - first
             reached = (in_time - np.roll(in_time, 1) * (trains.rank > 0))[first]
         cell = entry[train] * PLACES + np.minimum(passed, PLACES - 1)
-        density = np.exp(self.egress.log_density(trains.exit[trains.owner], trains.egress_s))
+        density = np.exp(self.egress.log_density(trains.exit_group, trains.egress_s))
         return train, cell, reached * self.boarding.ravel()[cell] * density[train] + 1e-300
 
     def chances(self, trains: Feasible) -> tuple[Floats, Floats]:
@@ -58,10 +57,10 @@ class Boarding(NamedTuple):
         return posterior, posterior
 
 
-def _maximise(setting: Setting, access: Basis | None) -> Learned:
+def _maximise(sample: DirectSample, access: Basis | None) -> Learned:
     """EM on the boarding probabilities; without a fixed access, on the egress as well."""
-    trains, cells = setting.trains, (setting.entries * INTERVALS, PLACES)
-    rule = Boarding(adaptive_start(setting), np.full(cells, 1 / PLACES), access)
+    trains, cells = sample.trains, (sample.entries * INTERVALS, PLACES)
+    rule = Boarding(adaptive_start(sample), np.full(cells, 1 / PLACES), access)
     steps: list[tuple[Basis, float]] = []
     while len(trains.journey) and len(steps) <= MAX_ITERATIONS:
         train, cell, likelihood = rule.ways(trains)
@@ -74,21 +73,21 @@ def _maximise(setting: Setting, access: Basis | None) -> Learned:
         riders = riders + PRIOR_RIDERS * (riders.sum(axis=0) + 1) / (riders.sum() + PLACES)
         rule = rule._replace(boarding=riders / riders.sum(axis=1, keepdims=True))
         if access is None:
-            egress = Basis.fit(setting.exits, trains.exit[trains.owner], trains.egress_s, share)
+            egress = Basis.fit(sample.exits, trains.exit_group, trains.egress_s, share)
             rule = rule._replace(egress=egress)
     return Learned(rule, steps)
 
 
 @direct_method
-def fit_ltrm(setting: Setting) -> Learned:
+def fit_ltrm(sample: DirectSample) -> Learned:
     return Learned(LastTrain(), [])
 
 
 @direct_method
-def fit_ptam(setting: Setting) -> Learned:
-    return _maximise(setting, setting.access)
+def fit_ptam(sample: DirectSample) -> Learned:
+    return _maximise(sample, sample.access)
 
 
 @direct_method
-def fit_mptam(setting: Setting) -> Learned:
-    return _maximise(setting, None)
+def fit_mptam(sample: DirectSample) -> Learned:
+    return _maximise(sample, None)

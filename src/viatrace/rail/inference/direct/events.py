@@ -16,12 +16,12 @@ from viatrace.rail.inference.assignment import (
     busiest_exits,
     egress_table,
 )
+from viatrace.rail.inference.changes import describe_changes
 from viatrace.rail.inference.direct.attention import attention_table
 from viatrace.rail.inference.direct.basis import Basis
 from viatrace.rail.inference.direct.feasible import INTERVALS, DirectNetwork, Feasible
-from viatrace.rail.inference.network.recovery.changes import describe_changes
-from viatrace.rail.inference.network.recovery.roster import Roster
 from viatrace.rail.inference.problem import Problem
+from viatrace.rail.inference.roster import Roster
 from viatrace.rail.taps.blocks import Taps
 from viatrace.rail.times import HOUR_S, hours_at
 
@@ -36,7 +36,7 @@ class Rule(Protocol):
         """By candidate: its stated probability, and its share of the journey in the loads."""
 
 
-class Setting(NamedTuple):
+class DirectSample(NamedTuple):
     """What a method learns from."""
 
     trains: Feasible
@@ -54,18 +54,18 @@ class Learned(NamedTuple):
     """That of the start, if the method is one of the paper's own."""
 
 
-def direct_method(learn: Callable[[Setting], Learned]) -> out.Method:
+def direct_method(learn: Callable[[DirectSample], Learned]) -> out.Method:
     """Make a whole method of a way to choose trains."""
 
     def fit(problem: Problem) -> FittedMethod:
         network = DirectNetwork.of(problem)
         trains = network.feasible(problem.journeys.sample)
         wait_s = _usual_waits(problem)
-        entries, group = len(wait_s) // INTERVALS, trains.entry[trains.owner]
+        entries, group = len(wait_s) // INTERVALS, trains.entry_group
         access = Basis.fit(entries, group, _access_alone(trains, wait_s), trains.alone)
         rng = np.random.default_rng(problem.settings.seed)
         rule, steps, first_rule = learn(
-            Setting(trains, len(network.exit_station), entries, access, rng)
+            DirectSample(trains, len(network.exit_station), entries, access, rng)
         )
         tables = _history(problem, network, trains, steps) if steps else {}
         if first_rule is not None:
@@ -101,7 +101,7 @@ def _usual_waits(problem: Problem) -> Floats:
 
 def _access_alone(trains: Feasible, wait_s: Floats) -> Floats:
     """Equation 22, by candidate."""
-    usual_s = wait_s[trains.entry[trains.owner]]
+    usual_s = wait_s[trains.entry_group]
     return np.where(trains.before_s > usual_s, trains.before_s - usual_s, trains.before_s)
 
 
@@ -155,7 +155,7 @@ class DirectAssigner:
 
         That is a Student's t in log time, so it is drawn exactly, cut off at the train's departure.
         """
-        centre, spread, size = (values[trains.entry[trains.owner]] for values in self.access)
+        centre, spread, size = (values[trains.entry_group] for values in self.access)
         freedom = np.maximum(size - 1, 1)
         scale = spread * np.sqrt((size + 1) / freedom)
         in_time = stdtr(freedom, (np.log(trains.before_s) - centre) / scale)

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from viatrace.arrays import Flags, Floats, Ints, ranges, run_of, starts_of
+from viatrace.arrays import Flags, Floats, Ints, ranges, run_of, starts_of, totals
 from viatrace.rail.inference.problem import Problem
 from viatrace.rail.taps.blocks import Taps
 from viatrace.rail.times import HOUR_S
@@ -45,6 +45,16 @@ class Feasible:
         return run_of(self.start)
 
     @cached_property
+    def entry_group(self) -> Ints:
+        """By candidate."""
+        return self.entry[self.owner]
+
+    @cached_property
+    def exit_group(self) -> Ints:
+        """By candidate."""
+        return self.exit[self.owner]
+
+    @cached_property
     def rank(self) -> Ints:
         """By candidate, from 0."""
         return np.arange(len(self.board)) - self.start[self.owner]
@@ -61,6 +71,10 @@ class Feasible:
     def best(self, scores: Floats) -> Ints:
         """By journey: its candidate of the highest score."""
         return np.lexsort((-scores, self.owner))[self.start[:-1]]
+
+    def only_best(self, scores: Floats) -> Floats:
+        """By candidate: 1 for its journey's best, and 0 for the rest."""
+        return totals(self.best(scores), np.ones(len(self.journey)), len(scores))
 
     def earlier(self) -> tuple[Ints, Ints]:
         """Every pair of a journey's candidates in which the first leaves no later."""

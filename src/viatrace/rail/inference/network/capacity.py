@@ -9,8 +9,8 @@ import numpy as np
 import polars as pl
 
 from viatrace.arrays import Flags, Floats, totals
-from viatrace.rail.inference.network.expectation import boarded
-from viatrace.rail.inference.network.trellis import ALIGHTS, LOAD_DOUBT, Sums
+from viatrace.rail.inference.network.expectation import expected_loads
+from viatrace.rail.inference.network.trellis import Sums
 from viatrace.rail.timetable.arrays import Timetable
 
 # Loads fit when none is over by more than this share.
@@ -24,12 +24,6 @@ RECOVERY = 1.3
 # A load is plainly over if by this share and so many deviations. A line's capacity is not believed
 # when that is so for this share of its trains that are over at all, and for so many.
 PLAINLY, PLAINLY_SDS, REFUTING_SHARE, REFUTING_TRAINS = 0.15, 3.0, 0.5, 4
-
-
-def expected_loads(sums: Sums) -> tuple[Floats, Floats]:
-    """By call: the load on leaving, and its variance. Every run ends empty."""
-    load = np.cumsum(boarded(sums) - sums.calls[:, ALIGHTS])
-    return load, np.cumsum(sums.calls[:, LOAD_DOUBT]).clip(0)
 
 
 def refuted(timetable: Timetable, room: Floats, sums: Sums) -> Flags:

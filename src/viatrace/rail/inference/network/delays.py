@@ -33,6 +33,11 @@ class Delays(NamedTuple):
     noise_s: float  # what is still unknown of a typical rider's train
     fitted: float = 0.0  # how many free parameters the delays amount to, for each journey
 
+    @property
+    def planned(self) -> bool:
+        """Whether the train times proved to be planned ones, so that delays are inferred."""
+        return bool(self.drift_s.any())
+
 
 def allow_delays(delays: Delays) -> Delays:
     return delays._replace(drift_s=START_DRIFT_S, noise_s=START_NOISE_S)

@@ -11,13 +11,13 @@ from viatrace.arrays import Floats
 from viatrace.errors import option
 from viatrace.io.results import Finding, caveat, note
 from viatrace.rail.inference.assignment import FittedMethod, busiest_exits, egress_table
+from viatrace.rail.inference.changes import describe_changes
 from viatrace.rail.inference.network import walks
 from viatrace.rail.inference.network.clocks import OFFSETS_S
 from viatrace.rail.inference.network.em import Learner, Parameters
 from viatrace.rail.inference.network.grid import KNOTS_S, MIDDLE_S, WIDTH_S, ZERO
 from viatrace.rail.inference.network.progress import Progress
 from viatrace.rail.inference.network.recovery import explained
-from viatrace.rail.inference.network.recovery.changes import describe_changes
 from viatrace.rail.inference.network.trellis import REASONS
 from viatrace.rail.inference.running import require_some_fit
 from viatrace.rail.inference.tables import QUANTILES
@@ -51,7 +51,7 @@ def describe(learner: Learner, progress: Progress) -> FittedMethod:
         "train_offset_s": offset_s,
         "line_offsets_s": _line_offsets(problem.timetable, parameters.offset_s - offset_s, words),
         "gate_offsets_s": gates,
-        "planned_times": bool(parameters.delays.drift_s.any()),
+        "planned_times": parameters.delays.planned,
         "delay_sd_s": parameters.delays.drift_s[0],
         "timing_noise_s": parameters.delays.noise_s,
         "orderly_share": parameters.queues.orderly if parameters.queues.lead_s.any() else None,

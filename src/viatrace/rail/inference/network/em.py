@@ -14,7 +14,7 @@ from viatrace.rail.inference.network.delays import Delays, update_delays
 from viatrace.rail.inference.network.expectation import Explainer, expect
 from viatrace.rail.inference.network.grid import ERROR_SDS
 from viatrace.rail.inference.network.queues import START_ORDERLY, Queues, update_queues
-from viatrace.rail.inference.network.recovery.roster import Roster, as_it_ran, short_turns
+from viatrace.rail.inference.network.short_turns import retimed_turns, short_turns
 from viatrace.rail.inference.network.trellis import (
     AGES,
     NO_REASON,
@@ -24,9 +24,10 @@ from viatrace.rail.inference.network.trellis import (
     Sums,
 )
 from viatrace.rail.inference.problem import Problem
+from viatrace.rail.inference.roster import Roster, as_it_ran
 from viatrace.rail.taps.blocks import Block
 from viatrace.rail.times import PERIOD_HOURS, period_of
-from viatrace.rail.timetable.arrays import Service, Timetable, retimed
+from viatrace.rail.timetable.arrays import Timetable, retimed
 from viatrace.rail.timetable.routes import RouteSet
 from viatrace.settings import Settings
 
@@ -189,13 +190,13 @@ class Learner:
             service = retimed(service, shift_s)
         model = MetroModel(
             service,
-            self.turns._replace(service=_retimed_turns(self.turns.service, service)),
+            retimed_turns(self.turns, service),
             routes.rides,
             routes.chains,
             self.timetable.platform,
             self.pooling.row,
             early_s=float(ERROR_SDS * errors.noise_s + errors.exit_step_s),
-            planned=bool(parameters.delays.drift_s.any()),
+            planned=parameters.delays.planned,
             peak_density=self.peak_density,
             pace=parameters.pace[:, 0].copy(),
             least_s=self.least_s,
@@ -231,12 +232,12 @@ class Learner:
         if only_walks:
             return old._replace(walks=new_walks), log_likelihood, sums
         coefficients, share = self._shares(new_walks, old.coefficients, riders)
-        planned = old.delays.drift_s.any()
+        delays = old.delays
+        if delays.planned:
+            delays = update_delays(delays, sums, self.timetable.run_start, self.timetable.track)
         new = old._replace(
             walks=new_walks,
-            delays=update_delays(old.delays, sums, self.timetable.run_start, self.timetable.track)
-            if planned
-            else old.delays,
+            delays=delays,
             share=share,
             coefficients=coefficients,
             refusal=refusal.update_refusal(self.departures, sums, wary=wary),
@@ -275,13 +276,6 @@ def _update_paces(pace: Floats, sums: Sums) -> Floats:
     logs += (slope / information).clip(-MAX_PACE_STEP, MAX_PACE_STEP)
     logs -= logs @ riders / (riders.sum() + 1e-9)
     return np.stack([np.exp(logs), 1 / information], axis=1)
-
-
-def _retimed_turns(turning: Service, service: Service) -> Service:
-    leaving_s = service.departure_s[turning.leaving]
-    return service._replace(
-        track_start=turning.track_start, leaving=turning.leaving, leaving_s=leaving_s
-    )
 
 
 def _usual_shares(routes: RouteSet) -> Floats:

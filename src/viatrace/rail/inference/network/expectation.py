@@ -124,7 +124,7 @@ class Explainer:
         flows[:, LEFT_BEHIND] = left_behind(sums)
         flows[:, BOARDED] = boarded(sums)
         flows[:, ALIGHTED] = sums.calls[:, ALIGHTS]
-        doubts = np.cumsum(sums.calls[:, LOAD_DOUBT]), sums.calls[:, REFUSAL_DOUBT]
+        doubts = expected_loads(sums)[1], sums.calls[:, REFUSAL_DOUBT]
         flows[:, VARIANCES] = np.stack(doubts, axis=1).round(9).clip(0)
         return BlockAssignment(found, sums.first_call, flows, sums.routes)
 
@@ -145,6 +145,12 @@ def boarded(sums: Sums) -> Floats:
     """By call."""
     by_age = sums.calls[:, OFFERED : OFFERED + AGES] - sums.calls[:, REFUSED : REFUSED + AGES]
     return np.maximum(by_age.sum(axis=1), 0)
+
+
+def expected_loads(sums: Sums) -> tuple[Floats, Floats]:
+    """By call: the load on leaving, and its variance. Every run ends empty."""
+    load = np.cumsum(boarded(sums) - sums.calls[:, ALIGHTS])
+    return load, np.cumsum(sums.calls[:, LOAD_DOUBT]).clip(0)
 
 
 def left_behind(sums: Sums) -> Floats:

@@ -8,6 +8,7 @@ from threadpoolctl import threadpool_limits
 
 from viatrace.progress import track
 from viatrace.rail.inference.assignment import FittedMethod
+from viatrace.rail.inference.changes import describe_changes
 from viatrace.rail.inference.network import capacity, refusal, walks
 from viatrace.rail.inference.network.balance import hidden_offsets
 from viatrace.rail.inference.network.clocks import set_clocks
@@ -21,10 +22,9 @@ from viatrace.rail.inference.network.describe import (
 from viatrace.rail.inference.network.em import Learner, Parameters
 from viatrace.rail.inference.network.progress import FULL, ROUND, Progress
 from viatrace.rail.inference.network.recovery import explained
-from viatrace.rail.inference.network.recovery.changes import describe_changes
 from viatrace.rail.inference.network.recovery.survey import survey
 from viatrace.rail.inference.network.trellis import Sums
-from viatrace.rail.inference.problem import Problem
+from viatrace.rail.inference.problem import MIN_FINISHED, Problem
 from viatrace.rail.taps.blocks import Block
 
 # By then walks are sharp enough to show whether train times are planned ones.
@@ -49,8 +49,6 @@ SLIGHT = 0.002
 FULL_STEPS, MAX_PRICE_STEPS = 5, 25
 # A log that explains this share of the exits in every half hour needs no mending.
 WELL_EXPLAINED = 0.9
-# Beside open journeys, fewer finished ones than this are the first and quickest, and teach nothing.
-MIN_FINISHED = 100
 
 
 def fit_network(problem: Problem) -> FittedMethod:
@@ -73,21 +71,19 @@ def _fit(problem: Problem) -> FittedMethod:
             start = set_clocks(learner.here(), start)
         progress = fit_sample(learner.here(), start)
         # A thin sample leaves small delays unknown, and each would be taken for an incident.
-        if whole or not progress.parameters.delays.drift_s.any():
+        if whole or not progress.parameters.delays.planned:
             progress = _recover(learner.here(), progress, sample.pieces())
     blocks = sample.pieces() if whole else problem.journeys.blocks
+    passes, learner = (None, learner.here()) if whole else (saved, learner)
     if not whole:
         progress.save(saved)
         progress = _settle(learner, progress, blocks, saved)
-        if not len(progress.evidence) or progress.parameters.delays.drift_s.any():
+        if not len(progress.evidence) or progress.parameters.delays.planned:
             progress = _recover(learner, progress, blocks, saved)
     if balanced := _balance(learner.on(progress.roster).here(), progress):
-        passes = None if whole else saved
         progress = balanced if whole else _settle(learner, balanced, blocks, passes)
-        progress = _recover(learner.here() if whole else learner, progress, blocks, passes)
+        progress = _recover(learner, progress, blocks, passes)
     learner = learner.on(progress.roster)
-    if whole:
-        learner = learner.here()
     return describe(learner, _bind(learner, progress, blocks))
 
 
@@ -129,10 +125,7 @@ def _recover(
     learner: Learner, progress: Progress, blocks: Sequence[Block], saved: Path | None = None
 ) -> Progress:
     """Mend the trains and learn again, until the exits ask for no more."""
-    if (
-        learner.problem.journeys.until_s is not None
-        and not progress.parameters.delays.drift_s.any()
-    ):
+    if learner.problem.journeys.until_s is not None and not progress.parameters.delays.planned:
         # The last surges of taps that are cut short would drag a faultless log about.
         on = learner.on(progress.roster)
         evidence = survey(on, progress.parameters, mend=False).evidence
@@ -150,12 +143,12 @@ def _recover(
         if found.moved > OVERHAUL and rounds <= MAX_OVERHAULS:
             start = mended.start()._replace(offset_s=parameters.offset_s)
             fresh = fit_sample(mended.here(), set_clocks(mended.here(), start, offset=False))
-            history = np.vstack([progress.history, fresh.history + [0, 0, 0, rounds]])  # noqa: RUF005
-            progress = fresh._replace(history=history, first_egress=progress.first_egress)
+            progress = fresh.after(progress)
         else:
             carried = mended.carried_over(learner, parameters)
-            progress = progress._replace(parameters=carried, roster=found.roster)
-        progress = progress._replace(evidence=np.zeros(0), round=rounds)
+            progress = progress._replace(
+                parameters=carried, roster=found.roster, evidence=np.zeros(0), round=rounds
+            )
         most = MAX_PASSES if found.moved > SLIGHT else SETTLED_PASSES + 1
         progress = _settle(learner, progress, blocks, saved, most)
 
@@ -163,22 +156,19 @@ def _recover(
 def _balance(learner: Learner, progress: Progress) -> Progress | None:
     """Learned afresh, if walks seem to hide offsets of planned times and it then fits no worse."""
     old, replaced = progress.parameters, progress.roster.changed.mean() > OVERHAUL
-    if not (old.delays.drift_s.any() or replaced):
+    if not (old.delays.planned or replaced):
         return None
     if not (hidden_s := hidden_offsets(learner, old, replaced=replaced)).any():
         return None
     start = learner.start()._replace(
         offset_s=old.offset_s + hidden_s, gate_s=old.gate_s, delays=old.delays
     )
-    fresh, rounds = fit_sample(learner, start), progress.round + 1
+    fresh = fit_sample(learner, start)
     before, after = (
         learner.explainer(each).score(learner.problem.witnesses).mean()
         for each in (old, fresh.parameters)
     )
-    if after <= before - replaced * AS_GOOD:
-        return None
-    history = np.vstack([progress.history, fresh.history + [0, 0, 0, rounds]])  # noqa: RUF005
-    return fresh._replace(history=history, first_egress=progress.first_egress, round=rounds)
+    return None if after <= before - replaced * AS_GOOD else fresh.after(progress)
 
 
 def _settle(
@@ -239,7 +229,7 @@ def _bind(learner: Learner, progress: Progress, blocks: Sequence[Block]) -> Prog
 def _check_times(learner: Learner, parameters: Parameters, sums: Sums) -> Parameters:
     """Start inferring delays, if the trains' times prove to be planned ones."""
     calls = learner.timetable.calls
-    if parameters.delays.drift_s.any() or learner.problem.coarse:
+    if parameters.delays.planned or learner.problem.coarse:
         return parameters
     vague = parameters.delays.noise_s > 0 or calls["exact"].sum() < calls.height / 2
     if vague or look_planned(sums, learner.timetable.run):

@@ -10,8 +10,8 @@ from viatrace.io.scratch import whole
 from viatrace.rail.inference.network.delays import Delays
 from viatrace.rail.inference.network.em import Parameters
 from viatrace.rail.inference.network.queues import Queues
-from viatrace.rail.inference.network.recovery.roster import Roster
 from viatrace.rail.inference.network.walks import WalkTimes
+from viatrace.rail.inference.roster import Roster
 
 # Columns of `history`, after the log-likelihood and the mean egress.
 FULL, ROUND = 2, 3
@@ -24,6 +24,12 @@ class Progress(NamedTuple):
     first_egress: Floats
     evidence: Floats  # of fit, as from `explained.weigh`; empty if the trains have changed since
     round: int  # how many times they have
+
+    def after(self, earlier: "Progress") -> "Progress":
+        """A fresh fit, as the next round of an earlier one."""
+        history, number = np.vstack([earlier.history, self.history]), earlier.round + 1
+        history[len(earlier.history) :, ROUND] = number
+        return self._replace(history=history, first_egress=earlier.first_egress, round=number)
 
     def save(self, path: Path) -> None:
         own = self.parameters

@@ -11,8 +11,8 @@ import polars as pl
 from scipy.optimize import isotonic_regression
 
 from viatrace.arrays import Flags, Floats, Ints, totals
-from viatrace.rail.inference.network.expectation import boarded
-from viatrace.rail.inference.network.trellis import AGES, ALIGHTS, OFFERED, REFUSED, Sums
+from viatrace.rail.inference.network.expectation import expected_loads
+from viatrace.rail.inference.network.trellis import AGES, OFFERED, REFUSED, Sums
 from viatrace.rail.timetable.arrays import Timetable
 
 START = 0.05
@@ -27,8 +27,6 @@ ROOMY = 0.5
 SLIGHT = 0.01
 # Priors, as so many riders. Weaker ones invent riders left behind.
 CURVE_RIDERS, SPELL_RIDERS, DEPARTURE_RIDERS, FULL_RIDERS = 20.0, 10.0, 10.0, 3.0
-
-
 # A few who seem left behind may only have dawdled. Where the chance would otherwise be rare, a
 # count of this many times the root of the riders waiting is halved, and smaller ones all but go.
 DOUBT, RARE = 0.35, 0.1
@@ -86,8 +84,8 @@ def on_full_trains(refusal: Floats, sums: Sums, full: Flags) -> Floats:
 
 
 def _load_cells(departures: Departures, sums: Sums) -> Ints:
-    """By call: its line and its bin of load. Every run ends empty, so one running sum serves."""
-    load = np.cumsum(boarded(sums) - sums.calls[:, ALIGHTS]) / departures.size
+    """By call: its line and its bin of load."""
+    load = expected_loads(sums)[0] / departures.size
     frame = pl.DataFrame({"line": departures.line, "load": load})
     busy = pl.col("load").filter(pl.col("load") > 1e-6)
     share = (pl.col("load") / busy.quantile(FULL_QUANTILE).over("line")).fill_null(0)

@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 from scipy.special import ndtr
 
-from viatrace.arrays import Floats, Ints
+from viatrace.arrays import Floats, Ints, totals
 from viatrace.rail.inference.network.grid import BINS, KNOTS_S, MIDDLE_S, WIDTH_S, ZERO, blur
 from viatrace.rail.timetable.arrays import Timetable
 from viatrace.rail.timetable.routes import ACCESS, EGRESS, TRANSFER, WALK_KINDS, RouteSet, walk_ends
@@ -23,7 +23,7 @@ MIN_SPREAD = 0.08
 LINGER_SHARE, LINGER_RANGE = 0.02, (0.01, 0.06)
 LINGER_MEDIAN_S, LINGER_SPREAD = 320.0, 0.9
 # Priors, as so many riders who walk as the level above does.
-MEDIAN_RIDERS, SPREAD_RIDERS, SHIFT_RIDERS = 2.0, 10.0, 30.0
+MEDIAN_RIDERS, SPREAD_RIDERS, SHIFT_RIDERS, LINGER_RIDERS = 2.0, 10.0, 30.0, 100.0
 # A history's walk counts as so many of today's riders.
 HISTORY_RIDERS = 60.0
 # Riders needed for a period's own shift, and for a group's second lognormal.
@@ -125,9 +125,13 @@ def given_walks(pooling: Pooling, centre: Floats, spread: Floats) -> WalkTimes:
     return start._replace(centre=np.tile(centre, (PARTS, 1)), spread=np.tile(spread, (PARTS, 1)))
 
 
+def _group_riders(pooling: Pooling, walks: WalkTimes) -> Floats:
+    return totals(pooling.group, walks.riders, len(pooling.kind))
+
+
 def held_to(pooling: Pooling, walks: WalkTimes, known: WalkTimes) -> WalkTimes:
     """Today's walks, shrunk to those of a history."""
-    riders = np.bincount(pooling.group, walks.riders, len(pooling.kind))
+    riders = _group_riders(pooling, walks)
     own = riders / (riders + HISTORY_RIDERS)
     return walks._replace(
         centre=known.centre + own * (walks.centre - known.centre),
@@ -187,7 +191,7 @@ def update_walks(
     count, first, second = np.moveaxis((parts * true) @ _POWERS, 2, 0)  # each [part, row]
     riders = count.sum(axis=0)
     by_kind = [np.bincount(kind[group], n, len(WALK_KINDS)) for n in (count[PARTS], riders)]
-    linger = (by_kind[0] + 100 * LINGER_SHARE) / (by_kind[1] + 100)
+    linger = (by_kind[0] + LINGER_RIDERS * LINGER_SHARE) / (by_kind[1] + LINGER_RIDERS)
 
     def by_group(values: Floats) -> Floats:
         return np.stack([np.bincount(group, part, groups) for part in values[:PARTS]])
@@ -236,7 +240,7 @@ def _one_lognormal(
 
 def split_peaks(pooling: Pooling, walks: WalkTimes) -> WalkTimes:
     """Give busy exits a second lognormal: a platform often has a near way out and a far one."""
-    riders = np.bincount(pooling.group, walks.riders, len(pooling.kind))
+    riders = _group_riders(pooling, walks)
     split = (pooling.kind == EGRESS) & (riders >= SECOND_PEAK_RIDERS) & (walks.weight[1] == 0)
     apart = np.array([[-0.6], [0.6]]) * walks.spread  # with 0.8 of the spread, the same variance
     return walks._replace(
@@ -256,7 +260,7 @@ def _moments(walks: WalkTimes) -> tuple[Floats, Floats]:
 def vagueness(pooling: Pooling, walks: WalkTimes) -> float:
     """The mean spread of the ways out, which is wide if they were learned on the wrong trains."""
     centre, spread = _moments(walks)
-    riders = np.bincount(pooling.group, walks.riders, len(centre)) * (pooling.kind == EGRESS)
+    riders = _group_riders(pooling, walks) * (pooling.kind == EGRESS)
     short = centre @ riders < np.log(SHORT_S) * riders.sum()
     return 0.0 if short else float(spread @ riders / max(riders.sum(), 1e-9))
 

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
-from scipy.special import gammaln
 
 from viatrace.arrays import Flags, Floats, Ints, totals
 from viatrace.rail.inference.known import UsualDay
+from viatrace.rail.inference.shrinkage import as_shares, likeliest_shape
 from viatrace.rail.times import DAY_MINUTES
 
 # Counts stray from what is expected by a gamma factor. These of its shapes are tried.
@@ -36,14 +36,7 @@ TRIAL_MINUTES, TRIALS, USUAL_ERROR, BLIND_ERROR = 15, 4, 0.04, 0.12
 def credible(count: Floats, expected: Floats) -> Floats:
     """Each count's factor on what was expected, shrunk to 1 as far as all of them allow."""
     some = expected > 1e-9
-    seen, mean = count[some], expected[some]
-    counted = seen[seen > 0]
-
-    def evidence(shape: float) -> float:
-        ways = (gammaln(counted + shape) - gammaln(shape)).sum()
-        return float(ways - seen @ np.log(shape + mean) - shape * np.log1p(mean / shape).sum())
-
-    shape = max(SHAPES[::-1], key=evidence)
+    shape = likeliest_shape(count[some], expected[some], SHAPES[::-1])
     return np.where(some, (count + shape) / (expected + shape), 1.0)
 
 
@@ -64,25 +57,21 @@ def adapted(shares: Floats, count: Floats, exposure: Floats, length: Floats) -> 
         gradient = ((count - expected) * excess).sum() - LENGTH_PRECISION * slope
         slope += np.clip(gradient / ((expected * excess**2).sum() + LENGTH_PRECISION), -1, 1)
         sloped = shares * np.exp(slope * length)
-        expected = (_by_origin(sloped * pull) * exposure).sum(axis=0) / pull
+        expected = (as_shares(sloped * pull) * exposure).sum(axis=0) / pull
         pull = credible(count.sum(axis=0), expected)
-        fitted = _by_origin(sloped * pull)
-    return _by_origin(fitted * credible(count, fitted * exposure))
+        fitted = as_shares(sloped * pull)
+    return as_shares(fitted * credible(count, fitted * exposure))
 
 
-def _by_origin(weights: Floats) -> Floats:
-    return weights / weights.sum(axis=1, keepdims=True).clip(1e-300)
-
-
-def usual_shares(habits: UsualDay | None, minute: float, length: Floats) -> Floats:
+def usual_shares(history: UsualDay | None, minute: float, length: Floats) -> Floats:
     """[origin, destination] at about a minute of the day. `length` is NaN where no route goes."""
-    shares, length = _by_origin(np.isfinite(length) * 1.0), np.nan_to_num(length)
-    if habits is None:
+    shares, length = as_shares(np.isfinite(length) * 1.0), np.nan_to_num(length)
+    if history is None:
         return shares
-    apart = np.abs((habits.minute - minute + DAY_MINUTES / 2) % DAY_MINUTES - DAY_MINUTES / 2)
+    apart = np.abs((history.minute - minute + DAY_MINUTES / 2) % DAY_MINUTES - DAY_MINUTES / 2)
     near = apart <= NEAR_MINUTES
     for which in ~near, near:
-        count = totals(habits.pair[which], habits.journeys[which], shares.size)
+        count = totals(history.pair[which], history.journeys[which], shares.size)
         count = count.reshape(shares.shape) * (shares > 0)
         shares = adapted(shares, count, count.sum(axis=1, keepdims=True), length)
     return shares
@@ -95,14 +84,14 @@ class Coming(NamedTuple):
 
 
 def coming_entries(
-    entered: Floats, habits: UsualDay | None, minute: int, ahead: int, known_from: int = 0
+    entered: Floats, history: UsualDay | None, minute: int, ahead: int, known_from: int = 0
 ) -> Coming:
     """Forecast entries from those of [station, minute] until now, the day's `minute`.
 
     Nothing is known of the minutes before `known_from`.
     """
     past = entered.shape[1]
-    profile = _profile(habits, minute - past, past, ahead, entered.sum(axis=0) > 0)
+    profile = _profile(history, minute - past, past, ahead, entered.sum(axis=0) > 0)
     guided = profile is not None
     if profile is None:
         profile = np.full((len(entered), past + ahead), 1 / len(entered))
@@ -118,21 +107,21 @@ def coming_entries(
     shares = profile / usual
     for recent in slice(max(past - PAST_MINUTES, 0), past), slice(past - SURGE_MINUTES, past):
         factor = credible(entered[:, recent].sum(axis=1), shares[:, recent] @ counts[recent])
-        shares = _by_origin(shares.T * factor).T
+        shares = as_shares(shares.T * factor).T
     return Coming(shares[:, past:] * rate, float(np.sqrt(np.mean(np.square(errors)))), guided)
 
 
 def _profile(
-    habits: UsualDay | None, first: int, past: int, ahead: int, tapped: Flags
+    history: UsualDay | None, first: int, past: int, ahead: int, tapped: Flags
 ) -> Floats | None:
     """[station, minute from `first`]: smooth usual entries, if the history has these minutes.
 
     Before its first tap nobody enters, unless today's minutes are `tapped` well before it.
     """
-    if habits is None:
+    if history is None:
         return None
     minutes: Ints = np.arange(first, first + past + ahead) % DAY_MINUTES
-    covered = np.isfinite(habits.entries[0])
+    covered = np.isfinite(history.entries[0])
     opens = int(np.argmax(covered[minutes]))
     closed = not tapped[: max(opens - SURGE_MINUTES, 0)].any()
     if not covered[minutes[opens if closed else past - SURGE_MINUTES :]].all():
@@ -142,12 +131,12 @@ def _profile(
         both = (gaussian_filter1d(v, sd, mode="wrap") for v in (values, covered * 1.0))
         return (next(both) / next(both).clip(1e-9))[..., minutes]
 
-    entries = np.nan_to_num(habits.entries)
+    entries = np.nan_to_num(history.entries)
     network = smooth(entries.sum(axis=0), NETWORK_MINUTES)
     if closed and not tapped[:opens].any():
         network[:opens] = 0
     stations = smooth(entries, STATION_MINUTES) + 0.5 / STATION_MINUTES**2
-    return _by_origin(stations.T).T * (network + 1e-3 * network.max() + 1e-9)
+    return as_shares(stations.T).T * (network + 1e-3 * network.max() + 1e-9)
 
 
 def _network(counts: Floats, usual: Floats, trend_sd: float) -> Floats:

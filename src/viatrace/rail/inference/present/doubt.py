@@ -5,7 +5,7 @@ import polars as pl
 
 from viatrace.arrays import Flags, Floats, Ints
 from viatrace.jit import kernel
-from viatrace.rail.inference.assignment import ALIGHTED, BOARDED, LEFT_BEHIND
+from viatrace.rail.inference.assignment import ALIGHTED, BOARDED, LEFT_BEHIND, load_of
 from viatrace.rail.inference.network.onward.forward import Totals
 from viatrace.rail.inference.network.onward.passes import Onward
 from viatrace.rail.inference.present.demand import TRIAL_MINUTES, Coming
@@ -35,8 +35,8 @@ def variances(
     problem: Problem, onward: Onward, found: Totals, to_enter: Totals | None, coming: Coming | None
 ) -> Floats:
     """[call, (of its load, of those left behind)]. Some of the riders have yet `to_enter`."""
-    load, each = _load(found), problem.mean_weight
-    unknown = 0 * load if to_enter is None else np.minimum(_load(to_enter), load)
+    load, each = load_of(found.flows).clip(0), problem.mean_weight
+    unknown = 0 * load if to_enter is None else load_of(to_enter.flows).clip(0, load)
     variance = each * (DISPERSION * (load - unknown) + unknown) + (SHARE_ERROR * load) ** 2
     variance += (
         _parallel(onward.timetable) * (each * CHOICE_DISPERSION + CHOICE_ERROR**2 * load) * load
@@ -67,10 +67,6 @@ def _parallel(timetable: Timetable) -> Flags:
     hops = hops.drop("other").unique().with_columns(parallel=True)
     found = calls.join(hops, calls.columns, "left", maintain_order="left")
     return found["parallel"].fill_null(False).to_numpy()
-
-
-def _load(riders: Totals) -> Floats:
-    return np.cumsum(riders.flows[:, BOARDED] - riders.flows[:, ALIGHTED]).clip(0)
 
 
 def entry_error(onward: Onward, coming: Coming) -> Floats:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from viatrace.arrays import Floats, totals
-from viatrace.rail.inference.assignment import ALIGHTED, BOARDED, LEFT_BEHIND, VARIANCES
+from viatrace.rail.inference.assignment import BOARDED, LEFT_BEHIND, VARIANCES, load_of
 from viatrace.rail.inference.network.expectation import Explainer
 from viatrace.rail.inference.network.onward.forward import Totals
 from viatrace.rail.inference.network.onward.passes import FOLLOWED_S, Onward
@@ -22,6 +22,8 @@ from viatrace.rail.timetable.arrays import Timetable
 SPELLS_S = ((3 * HOUR_S, HOUR_S), (HOUR_S, 0))
 # The share of riders whose exit is never recorded lies in this range.
 LOST_RANGE = (2e-4, 0.3)
+# It is learned from this guess, in so many steps.
+START_LOST, LOST_STEPS = 0.01, 30
 # Those about to enter do so in batches this far apart.
 BATCH_S = 20
 # Queues now are those for each track's next train, which leaves within this time.
@@ -84,10 +86,9 @@ def _room(problem: Problem, timetable: Timetable, flows: Floats) -> tuple[Floats
     capacity = timetable.capacity / problem.expand
     if problem.sampled or problem.copied:  # a sample overfills some trains by chance
         capacity = np.full(len(capacity), np.inf)
-    load = np.cumsum(flows[:, BOARDED] - flows[:, ALIGHTED])
     left = flows[:, LEFT_BEHIND]
     refused = left / (left + flows[:, BOARDED] + problem.mean_weight)
-    return capacity - load, refused * np.isinf(capacity)
+    return capacity - load_of(flows), refused * np.isinf(capacity)
 
 
 def _finished_since(problem: Problem, since_s: float) -> Taps:
@@ -101,8 +102,8 @@ def _destinations(
     """One row of usual shares: the history's at this time of day, adapted to today's exits."""
     routes, count, now_s = problem.routes, problem.timetable.stations.height, onward.now_s
     length = routes.of_cheapest(routes.cost_s, np.nan) / (HOUR_S / 2)
-    habits = problem.known and problem.known.habits
-    shares = demand.usual_shares(habits, minute_at(now_s, problem.timetable.zone), length)
+    usual = problem.known and problem.known.usual_day
+    shares = demand.usual_shares(usual, minute_at(now_s, problem.timetable.zone), length)
     each, done = problem.mean_weight, open_journeys([finished])
     pair = finished.pair(count)
     for begins_s, ends_s in SPELLS_S if problem.days.exits else ():
@@ -124,8 +125,8 @@ def _with_lost_exits(
     """Learn by EM how many exits go unrecorded. Also each journey's chance of being no such one."""
     lost = onward.lost
     inside = ((onward.likelihoods(journeys) - lost) / (1 - lost)).clip(0, 1)
-    entries, lost = len(inside) + np.count_nonzero(finished.tap_in_s > onward.from_s), 0.01
-    for _ in range(30):
+    entries, lost = len(inside) + np.count_nonzero(finished.tap_in_s > onward.from_s), START_LOST
+    for _ in range(LOST_STEPS):
         lacking = (lost / (lost + (1 - lost) * inside)).sum()
         lost = float(np.clip(lacking / (entries + 1), *LOST_RANGE))
     return onward.losing(lost), inside / (lost + (1 - lost) * inside)
@@ -145,7 +146,7 @@ def _coming(
     entered = totals(cells, weight[recent] / problem.mean_weight, count * past)
     return demand.coming_entries(
         entered.reshape(count, past),
-        problem.known and problem.known.habits,
+        problem.known and problem.known.usual_day,
         round(minute_at(now_s, problem.timetable.zone)),
         int(problem.horizon_s // 60),
         max(int(minute.min(initial=past - 1)), 0),

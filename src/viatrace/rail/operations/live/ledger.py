@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from viatrace.arrays import Floats
-from viatrace.rail.inference.assignment import ALIGHTED, BOARDED, FLOWS
+from viatrace.rail.inference.assignment import FLOWS, load_of
 from viatrace.rail.timetable.arrays import Timetable
 from viatrace.rail.timetable.calls import following
 
@@ -18,9 +18,8 @@ class CallLedger:
         self._rows: pl.DataFrame | None = None
 
     def write(self, timetable: Timetable, flows: Floats, refusal: Floats) -> None:
-        load = np.cumsum(flows[:, BOARDED] - flows[:, ALIGHTED])
         rows = _keys(timetable).hstack(pl.DataFrame(flows, FLOWS, orient="row"))
-        rows = rows.with_columns(load=load, refusal=refusal)
+        rows = rows.with_columns(load=load_of(flows), refusal=refusal)
         self._rows = rows.unique(_KEY, keep="first").drop("run")
 
     def read(self, timetable: Timetable) -> tuple[Floats, Floats]:

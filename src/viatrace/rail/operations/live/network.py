@@ -10,9 +10,9 @@ from viatrace.io.scratch import Scratch
 from viatrace.rail.inference.network.em import Learner, Parameters
 from viatrace.rail.inference.network.fit import assumed
 from viatrace.rail.inference.network.onward.stages import Stages, lay_stages
-from viatrace.rail.inference.network.recovery.roster import Roster
 from viatrace.rail.inference.open_journeys import open_journeys
 from viatrace.rail.inference.problem import Problem
+from viatrace.rail.inference.roster import Roster
 from viatrace.rail.names import Matches
 from viatrace.rail.operations.live.ledger import CallLedger
 from viatrace.rail.operations.moment import Moment

@@ -19,12 +19,11 @@ from viatrace.rail.inference.network import refusal
 from viatrace.rail.inference.network.describe import as_assumed
 from viatrace.rail.inference.network.em import Learner, Parameters
 from viatrace.rail.inference.network.expectation import Explainer
-from viatrace.rail.inference.network.fit import MIN_FINISHED
 from viatrace.rail.inference.network.trellis import AGES
 from viatrace.rail.inference.present import findings
 from viatrace.rail.inference.present.queues import queue_table
 from viatrace.rail.inference.present.riders import OpenRiders, follow_open
-from viatrace.rail.inference.problem import Problem
+from viatrace.rail.inference.problem import MIN_FINISHED, Problem
 from viatrace.rail.operations.live.gates import GateFeed, usable
 from viatrace.rail.operations.live.network import DayNetwork, as_taps
 from viatrace.rail.operations.moment import Moment

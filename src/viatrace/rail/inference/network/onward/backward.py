@@ -9,7 +9,6 @@ from viatrace.rail.inference.network.onward.steps import (
     Joining,
     Outlook,
     cell,
-    hopeless,
     join,
     offer,
     riding_worth,
@@ -39,20 +38,18 @@ def look_back(
             for stage in range(first, stages.lane_start[lane + 1]):
                 if stages.ride[stage] != ride:
                     ride, walk = stages.ride[stage], -1
-                    alight, tries = offer(model, ride, place)
-                    ends = hopeless(model, ride, place)
+                    alight, tries, ends = offer(model, ride, place)
                 worth = 0.0
                 if alight >= 0:
                     if stages.walk[stage] != walk and stages.following[stage] >= 0:
                         walk = stages.walk[stage]
                         walk_on(model, stages, outlook, joining, stage, place, alight)
                     worth = riding_worth(model, stages, outlook, joining, stage, place, alight)
-                keen = 1.0 if ends and alight >= 0 else tries  # nobody lets the last train go
                 for age in range(AGES):
                     stays = 0.0 if ends else waiting[stage, age]
                     refused = 0.0 if ends else waiting[stage, min(age + 1, AGES - 1)]
                     offered = worth + outlook.refusal[call, age] * (refused - worth)
-                    waiting[stage, age] = stays + keen * (offered - stays)
+                    waiting[stage, age] = stays + tries * (offered - stays)
                 outlook.joined[index + stage] = waiting[stage, 0]
 
 

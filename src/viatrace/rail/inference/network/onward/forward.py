@@ -24,9 +24,9 @@ from viatrace.rail.inference.network.onward.steps import (
     REACH,
     Joining,
     Outlook,
-    hopeless,
     offer,
     riding_worth,
+    serve,
     unseen,
     waiting_worth,
     walk_on,
@@ -234,8 +234,7 @@ def _line_up(
         )
         if stages.ride[stage] != ride:
             ride, walk = stages.ride[stage], -1
-            alight, tries = offer(model, ride, place)
-            ends = hopeless(model, ride, place)
+            alight, tries, ends = offer(model, ride, place)
         if alight < 0:
             if ends:
                 platforms.waited_s[stage] = 0.0
@@ -248,9 +247,9 @@ def _line_up(
             walk_on(model, stages, outlook, joining, stage, place, alight)
         worth = unseen(outlook, riding_worth(model, stages, outlook, joining, stage, place, alight))
         platforms.alight[stage], platforms.worth[stage] = alight, worth
-        platforms.tries[stage] = 1.0 if ends else tries
+        platforms.tries[stage] = tries
         for age in range(AGES):
-            platforms.keen[age] += platforms.queue[stage, age] * platforms.tries[stage] * worth
+            platforms.keen[age] += platforms.queue[stage, age] * tries * worth
     totals.crowd[service.leaving[place]] += crowd
 
 
@@ -272,16 +271,8 @@ def _board(
         alight, worth = platforms.alight[stage], platforms.worth[stage]
         if alight < 0:
             continue
-        there = boards = left = stranded = 0.0
-        for age in range(AGES):
-            there += platforms.queue[stage, age]
-        for age in range(AGES - 1, -1, -1):
-            trying = platforms.tries[stage] * platforms.queue[stage, age]
-            refused = trying * outlook.refusal[call, age]
-            platforms.queue[stage, age] -= trying
-            platforms.queue[stage, min(age + 1, AGES - 1)] += refused
-            boards, left = boards + trying - refused, left + refused
-            stranded += (trying - refused) * (age > 0)
+        tries = platforms.tries[stage]
+        there, boards, left, stranded = serve(outlook, platforms.queue, stage, tries, call)
         waited_s = platforms.waited_s[stage] * boards / there
         platforms.waited_s[stage] -= waited_s
         flows[call, BOARDED] += boards * worth

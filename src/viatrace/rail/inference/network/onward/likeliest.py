@@ -14,9 +14,9 @@ from viatrace.rail.inference.network.onward.steps import (
     SMALL_REST,
     Joining,
     Outlook,
-    hopeless,
     offer,
     riding_worth,
+    serve,
     unseen,
     walk_on,
 )
@@ -43,7 +43,7 @@ def find_likeliest(
     guesses: Guesses,
 ) -> None:
     stations, joining = len(stages.origin_start) - 1, joinings[0]
-    posterior, queue, found = np.zeros(stations), np.zeros(AGES), guesses.itineraries
+    posterior, queue, found = np.zeros(stations), np.zeros((1, AGES)), guesses.itineraries
     chance = np.zeros(len(stages.route))
     for journey in np.argsort(journeys.origin, kind="mergesort"):  # for the cache
         pairs = journeys.origin[journey] * stations
@@ -127,24 +127,14 @@ def _follow(
         ride, first, count = stages.ride[stage], joining.span[0], joining.span[1]
         best, total, waited_s, missed, tried, taken = 0.0, 0.0, 0.0, 0.0, 0, -1
         for age in range(AGES):
-            queue[age] = 0.0
+            queue[0, age] = 0.0
         end = min(first + 4 * REACH, service.track_start[model.rides.board[ride] + 1])
         for place in range(first, end if count else first):
             if place < first + count:
-                queue[0] += joining.chance[place - first]
+                queue[0, 0] += joining.chance[place - first]
                 waited_s += joining.waited_s[place - first]
-            alight, tries = offer(model, ride, place)
-            ends = hopeless(model, ride, place)
-            tries = 1.0 if ends and alight >= 0 else tries
-            there = boards = left = 0.0
-            for age in range(AGES):
-                there += queue[age]
-            for age in range(AGES - 1, -1, -1):
-                trying = tries * queue[age]
-                refused = trying * outlook.refusal[service.leaving[place], age]
-                queue[age] -= trying
-                queue[min(age + 1, AGES - 1)] += refused
-                boards, left = boards + trying - refused, left + refused
+            alight, tries, ends = offer(model, ride, place)
+            there, boards, left, _ = serve(outlook, queue, 0, tries, service.leaving[place])
             if boards > 0:
                 if stages.following[stage] >= 0 and service.arrival_s[alight] < outlook.now_s:
                     walk_on(model, stages, outlook, after, stage, place, alight)

@@ -20,6 +20,7 @@ from viatrace.rail.inference.network.onward.stages import Stages
 from viatrace.rail.inference.network.onward.steps import REACH, Outlook, new_joining
 from viatrace.rail.inference.network.trellis import AGES, MetroModel
 from viatrace.rail.inference.open_journeys import OpenJourneys
+from viatrace.rail.inference.shrinkage import as_shares
 from viatrace.rail.times import HOUR_S, hours_at, period_of
 from viatrace.rail.timetable.arrays import Timetable
 
@@ -120,8 +121,8 @@ class Onward:
         served = np.diff(self.stages.pair_start) > 0
         owner = run_of(journeys.prior_start)
         chance = journeys.chance * served[journeys.origin[owner] * stations + journeys.destination]
-        usual = ((journeys.usual + 1e-12) * served).reshape(-1, stations, stations)
-        usual = (usual / usual.sum(axis=2, keepdims=True).clip(1e-300)).reshape(len(usual), -1)
+        weights = ((journeys.usual + 1e-12) * served).reshape(-1, stations, stations)
+        usual = as_shares(weights).reshape(len(weights), -1)
         rest = (1 - totals(owner, chance, len(journeys.origin))).clip(0)
         return journeys._replace(chance=chance, usual=usual), rest
 

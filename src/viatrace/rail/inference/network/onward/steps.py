@@ -13,7 +13,7 @@ from viatrace.jit import hot
 from viatrace.rail.inference.network.candidates import reason_to_wait
 from viatrace.rail.inference.network.grid import up_to
 from viatrace.rail.inference.network.onward.stages import Stages
-from viatrace.rail.inference.network.trellis import REASONS, MetroModel
+from viatrace.rail.inference.network.trellis import AGES, REASONS, MetroModel
 from viatrace.rail.timetable.arrays import alighting, first_leaving
 
 # A walk ends before one of so many departures. So small a rest is added to the last of them.
@@ -86,19 +86,43 @@ def join(
 
 
 @hot
-def offer(model: MetroModel, ride: int, place: int) -> tuple[int, float]:
-    """Where a departure sets down a ride's riders, or -1; and the share of them who try it."""
-    service, rides = model.service, model.rides
+def offer(model: MetroModel, ride: int, place: int) -> tuple[int, float, bool]:
+    """Where a departure sets down a ride's riders, or -1; the share of them who try it; and
+    whether any who are left then give up."""
+    service, rides, ends = model.service, model.rides, _hopeless(model, ride, place)
     call = service.leaving[place]
     alight = alighting(service, call, rides.alight[ride])
     if alight < 0:
-        return -1, 0.0
+        return -1, 0.0, ends
+    if ends:  # nobody lets the last train go
+        return alight, 1.0, ends
     reason = reason_to_wait(service, rides, ride, place, alight)
-    return alight, 1.0 - model.let_go[model.platform[call] * len(REASONS) + reason]
+    return alight, 1.0 - model.let_go[model.platform[call] * len(REASONS) + reason], ends
 
 
 @hot
-def hopeless(model: MetroModel, ride: int, place: int) -> bool:
+def serve(
+    outlook: Outlook, queue: Floats, stage: int, tries: float, call: int
+) -> tuple[float, float, float, float]:
+    """Move a row of a [stage, age] queue past a call.
+
+    Returns how many were there, board, are left behind, and board after being left before.
+    """
+    there = boards = left = stranded = 0.0
+    for age in range(AGES):
+        there += queue[stage, age]
+    for age in range(AGES - 1, -1, -1):
+        trying = tries * queue[stage, age]
+        refused = trying * outlook.refusal[call, age]
+        queue[stage, age] -= trying
+        queue[stage, min(age + 1, AGES - 1)] += refused
+        boards, left = boards + trying - refused, left + refused
+        stranded += (trying - refused) * (age > 0)
+    return there, boards, left, stranded
+
+
+@hot
+def _hopeless(model: MetroModel, ride: int, place: int) -> bool:
     """Whether no train serves a ride soon enough after a departure."""
     service = model.service
     for later in range(place + 1, service.track_start[model.rides.board[ride] + 1]):

@@ -46,7 +46,7 @@ class Board:
         changed = np.unique(day.run[day.roster.changed]).tolist()
         self.disturbed.update(other for number in changed for other in self.near(number))
         given, listed = day.scene.given, day.roster.take(day.roster.listed)
-        due_s, platforms = listed.due_s + given.offset_s[listed.like], given.platform.max() + 1
+        due_s, platforms = given.due_s(listed), given.platform.max() + 1
         self.hours_s = np.full(platforms, np.inf), np.full(platforms, -np.inf)
         for limit, times_s in zip((np.minimum, np.maximum), self.hours_s, strict=True):
             limit.at(times_s, given.platform[listed.like], due_s)

@@ -22,7 +22,7 @@ from viatrace.rail.inference.network.recovery.exits import (
     gather_exits,
 )
 from viatrace.rail.inference.network.recovery.paths import LOOSE_S, Habits
-from viatrace.rail.inference.network.recovery.roster import Roster
+from viatrace.rail.inference.roster import Roster
 from viatrace.rail.taps.blocks import Block, Taps, load_taps
 from viatrace.rail.times import DAY_S, HOUR_S
 
@@ -52,6 +52,10 @@ class GivenCalls(NamedTuple):
     rare_start: Flags
     rare_end: Flags
 
+    def due_s(self, roster: Roster) -> Floats:
+        """When a roster's calls are due, on the gates' clock."""
+        return roster.due_s + self.offset_s[roster.like]
+
 
 @dataclass(frozen=True, eq=False)
 class Scene:
@@ -72,15 +76,13 @@ class Scene:
     habits: Habits
     overfit: float
     """By how much an exit's log-likelihood is flattered, as it helped to time its own train."""
-    until_s: float = np.inf
-    """When the taps were cut short."""
+    until_s: float
+    """When the taps were cut short; else infinite."""
 
 
 @dataclass(frozen=True, eq=False)
 class ExitDay:
     scene: Scene
-    calls: Ints
-    """Its places in `scene.roster`."""
     roster: Roster
     stops: Stops
     exits: Exits
@@ -107,6 +109,12 @@ class ExitDay:
         order = np.argsort(keys, kind="stable")
         return order, keys[order]
 
+    @property
+    def made_arrivals(self) -> tuple[Ints, Floats]:
+        """The same, of the calls that were made."""
+        order, keys = self.arrivals
+        return order[self.stops.made[order]], keys[self.stops.made[order]]
+
     def key(self, track: Ints, time_s: Floats) -> Floats:
         """A number that sorts by track and then time."""
         return track * KEY_SPAN_S + (time_s - self.exits.first_s)
@@ -115,7 +123,7 @@ class ExitDay:
 def lay_day(scene: Scene, blocks: Sequence[Block]) -> ExitDay | None:
     """Every train is in the ratios, with a surge of the size that its gap suggests."""
     taps, roster, given = _thinned(scene, blocks), scene.roster, scene.given
-    due_s = (roster.due_s + given.offset_s[roster.like])[roster.listed]
+    due_s = given.due_s(roster)[roster.listed]
     due_s = np.sort(due_s[np.abs(due_s - taps.tap_out_s[:1].sum()) < 2 * DAY_S])
     near = np.searchsorted(due_s, taps.tap_out_s - BEYOND_S)
     during = np.flatnonzero(near < np.searchsorted(due_s, taps.tap_out_s + BEYOND_S))
@@ -132,8 +140,7 @@ def lay_day(scene: Scene, blocks: Sequence[Block]) -> ExitDay | None:
         return None
     roster, time_s = roster.take(calls), time_s[calls]
     track, first_s = given.track[roster.like], taps.tap_out_s.min() - MARGIN_S
-    made = roster.made.copy()
-    stops = Stops(track, time_s, made, *np.zeros((5, len(calls))))
+    stops = Stops(track, time_s, roster.made.copy(), *np.zeros((5, len(calls))))
     spells = int((taps.tap_out_s.max() + MARGIN_S - first_s) / SPELL_S)
     offered = np.zeros((len(scene.ride_share), spells), bool)
     run_first = roster.run_start[run_of(roster.run_start)]
@@ -146,7 +153,7 @@ def lay_day(scene: Scene, blocks: Sequence[Block]) -> ExitDay | None:
     work = evidence.new_workspace(exits)
     evidence.add_all(exits, work, stops, roster.run_start)
     return ExitDay(
-        scene, calls, roster, stops, exits, work, 1 / scene.kept[taps.destination], taps, offered
+        scene, roster, stops, exits, work, 1 / scene.kept[taps.destination], taps, offered
     )
 
 
@@ -157,7 +164,7 @@ def excuse_riders(day: ExitDay) -> None:
     Trains would be dragged far from their times to reach them.
     """
     exits, listed, track = day.exits, day.roster.listed, run_of(day.exits.start)
-    due_s = day.roster.due_s + day.scene.given.offset_s[day.roster.like]
+    due_s = day.scene.given.due_s(day.roster)
     last_s = np.full(len(exits.rate), -np.inf)
     np.maximum.at(last_s, day.stops.track[listed], due_s[listed] + AFTER_LAST_S)
     exits.ratio[exits.rider[exits.time_s - exits.peak_s[track] > last_s[track]]] += MAX_EXCUSE

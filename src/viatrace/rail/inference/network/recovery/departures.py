@@ -5,8 +5,8 @@ import numpy as np
 from viatrace.arrays import Floats
 from viatrace.rail.inference.network.recovery import evidence
 from viatrace.rail.inference.network.recovery.board import Board
-from viatrace.rail.inference.network.recovery.roster import Roster
 from viatrace.rail.inference.network.recovery.trains import Train
+from viatrace.rail.inference.roster import Roster
 
 # A step in delay of this much is a wait at one place: at the platform, or after it.
 WAIT_S = 60.0

@@ -29,6 +29,10 @@ class Stops(NamedTuple):
     size_s: Floats
     gain: Floats
 
+    def take(self, which: Ints | slice) -> "Stops":
+        """A copy of some calls."""
+        return Stops._make(column[which].copy() for column in self)
+
 
 class Workspace(NamedTuple):
     visited: Flags  # by track: whether the train in hand has called there yet

@@ -13,7 +13,7 @@ import numpy as np
 from viatrace.arrays import Flags, Floats, Ints, starts_of, totals
 from viatrace.jit import kernel
 from viatrace.rail.taps.blocks import Taps
-from viatrace.rail.times import period_of
+from viatrace.rail.times import HOUR_S, period_of
 from viatrace.rail.timetable.rides import Rides
 from viatrace.rail.timetable.routes import Chains
 
@@ -30,11 +30,13 @@ SPELL_S = 900
 # The rate of ready riders is tabulated by the minute, and smoothed twice over this many.
 MINUTE_S, SMOOTHING = 60.0, 9
 # Room around the day's exits, for trains that run on and for those that are held.
-MARGIN_S = 3 * 3_600.0
+MARGIN_S = 3.0 * HOUR_S
 # A track's number times this, plus a time of the day, sorts by both.
 KEY_SPAN_S = 1e6
 # Where the taps begin or end, the surges of the trains this near are cut.
 EDGE_S = 240.0
+# A surge peaks about this far through its length.
+PEAK_AT = 0.3
 
 
 class Surges(NamedTuple):
@@ -125,7 +127,7 @@ def gather_exits(
         surges.density,
         surges.span,
         reach_s,
-        reach_s @ [0.7, 0.3],
+        reach_s @ [1 - PEAK_AT, PEAK_AT],
         rate,
         first_s,
         1 - (1 - STRAY) * found.weight.sum(axis=1),

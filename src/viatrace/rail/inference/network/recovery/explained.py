@@ -44,8 +44,7 @@ def weigh(day: ExitDay | None) -> Floats:
     if day is None or not day.stops.made.any():
         return np.zeros((0, len(_COLUMNS)))
     exits, stops = day.exits, day.stops
-    order, keys = day.arrivals
-    order, keys = order[stops.made[order]], keys[stops.made[order]]
+    order, keys = day.made_arrivals
     track = run_of(exits.start)
     peak_s = exits.peak_s[track]
     key = day.key(track, exits.time_s - peak_s)

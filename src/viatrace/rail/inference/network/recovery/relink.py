@@ -4,7 +4,6 @@ Moving one train at a time leaves them mixed up, each with a neighbour's later c
 where that shows, all the runs are cut in two, and heads are matched to tails again in order.
 """
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -55,15 +54,13 @@ def _ahead(track: Ints) -> list[bytes]:
     ]
 
 
-def _odd(board: Board, train: Train) -> Iterator[int]:
+def _odd(board: Board, train: Train) -> list[int]:
+    """The calls at which a train's delay jumps, or it stops or starts running."""
     made = train.stops.made | train.skipped
     step_s = np.abs(np.diff(train.delay_s * made, prepend=0))
     turns = np.diff(made, prepend=train.roster.listed[0])
-    return iter(
-        np.flatnonzero(
-            (step_s >= max(SUSPECT_STEP_S, SUSPECT_STEPS * board.habits.step_s)) & made | turns
-        ).tolist()
-    )
+    jumps = step_s >= max(SUSPECT_STEP_S, SUSPECT_STEPS * board.habits.step_s)
+    return np.flatnonzero(jumps & made | turns).tolist()
 
 
 def _cuts_around(board: Board, places: list[tuple[int, int]], number: int, call: int) -> list[Cut]:

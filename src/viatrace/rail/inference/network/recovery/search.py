@@ -6,15 +6,15 @@ from itertools import product
 import numpy as np
 
 from viatrace.arrays import Flags, Floats, totals
+from viatrace.rail.inference.changes import HELD_S
 from viatrace.rail.inference.network.recovery import evidence, paths
 from viatrace.rail.inference.network.recovery.board import CHANGE, LONGEST_HOLD_S, NEARBY_S, Board
-from viatrace.rail.inference.network.recovery.changes import HELD_S
 from viatrace.rail.inference.network.recovery.day import ExitDay
 from viatrace.rail.inference.network.recovery.departures import recorded
 from viatrace.rail.inference.network.recovery.in_order import TEMPERS, put_back_in_order
 from viatrace.rail.inference.network.recovery.relink import relink
-from viatrace.rail.inference.network.recovery.roster import Roster
 from viatrace.rail.inference.network.recovery.trains import Train, spare
+from viatrace.rail.inference.roster import Roster
 
 # A train is looked at if screening finds this much log-likelihood to gain by it or behind it.
 SUSPECT = 9.0
@@ -34,6 +34,8 @@ MIN_CHANGED, MAX_GROUP = 3, 60
 MIN_LACKING = 2
 # A hold is tried up to so many calls before the first that lacks its riders.
 PLACES_BEFORE = 2
+# A train is added only if it keeps this share of its worth once better ones have been.
+STILL_WORTH = 0.7
 
 
 def search(board: Board) -> list[Roster]:
@@ -69,10 +71,9 @@ def search(board: Board) -> list[Roster]:
 
 def _crammed(day: ExitDay) -> Floats:
     """By run: the cost of the calls at which it has strayed right up to another train."""
-    order, keys = day.arrivals
-    order, keys = order[day.stops.made[order]], keys[day.stops.made[order]]
+    order, keys = day.made_arrivals
     close = np.diff(keys, prepend=-np.inf, append=np.inf) < paths.HEADWAY_S
-    due_s = day.roster.due_s + day.scene.given.offset_s[day.roster.like]
+    due_s = day.scene.given.due_s(day.roster)
     strayed = np.abs(day.stops.time_s - due_s)[order] >= paths.SLIGHT_S
     strayed |= day.scene.habits.delay_s >= paths.LOOSE_S
     costs = paths.TOO_CLOSE * (strayed & (close[1:] | close[:-1]))
@@ -227,7 +228,7 @@ def _add_trains(board: Board, templates: list[int]) -> list[int]:
                     offers.append((board.worth(number, train), train, number))
         templates = []
         for worth, train, source in sorted(offers, key=lambda offer: -offer[0]):
-            if worth > 0 and board.worth(source, train) > max(0.7 * worth, MIN_GAIN):
+            if worth > 0 and board.worth(source, train) > max(STILL_WORTH * worth, MIN_GAIN):
                 templates.append(board.count)
                 if source in board.unlike:
                     board.unlike.add(board.count)

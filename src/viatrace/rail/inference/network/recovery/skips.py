@@ -8,7 +8,7 @@ from viatrace.arrays import Floats, Ints, totals
 from viatrace.jit import kernel
 from viatrace.rail.inference.network.recovery import evidence
 from viatrace.rail.inference.network.recovery.day import ExitDay
-from viatrace.rail.inference.network.recovery.evidence import SHAPE, Stops
+from viatrace.rail.inference.network.recovery.evidence import SHAPE
 from viatrace.rail.inference.network.recovery.exits import MINUTE_S, moving_mean
 
 # In log-likelihood: the cost of a stretch of skipped calls, and of each call in it.
@@ -81,7 +81,7 @@ def _boarded(day: ExitDay, calls: Ints) -> float:
     riders = 0.0
     for run in np.unique(day.run[calls]):
         first, end = day.run_start[run : run + 2]
-        stops = Stops._make(column[first:end] for column in day.stops)
+        stops = day.stops.take(slice(first, end))
         counts = evidence.boarders(day.exits, day.work, stops, stops.time_s)[0]
         riders += counts[calls[day.run[calls] == run] - first].sum()
     return riders

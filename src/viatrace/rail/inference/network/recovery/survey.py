@@ -24,9 +24,9 @@ from viatrace.rail.inference.network.recovery.day import (
 )
 from viatrace.rail.inference.network.recovery.exits import EARLY_S, TICK_S, Surges
 from viatrace.rail.inference.network.recovery.paths import Habits
-from viatrace.rail.inference.network.recovery.roster import Roster
 from viatrace.rail.inference.network.recovery.search import search
 from viatrace.rail.inference.network.recovery.skips import find_skips
+from viatrace.rail.inference.roster import Roster
 from viatrace.rail.timetable.arrays import rare_ends
 from viatrace.rail.timetable.rides import TRANSFER_S, ride_between
 from viatrace.rail.timetable.routes import EGRESS

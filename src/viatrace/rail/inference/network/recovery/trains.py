@@ -11,10 +11,12 @@ from viatrace.rail.inference.network.recovery.day import ExitDay
 from viatrace.rail.inference.network.recovery.evidence import Stops
 from viatrace.rail.inference.network.recovery.exits import TICK_S
 from viatrace.rail.inference.network.recovery.paths import Duty
-from viatrace.rail.inference.network.recovery.roster import Roster
+from viatrace.rail.inference.roster import Roster
 
 # The cost, in log-likelihood, of beginning or ending anywhere but where it is due to.
 ODD_END = 7.0
+# An added train splits a gap, so its surges may be this share of the usual ones.
+SPARE_SIZE = 0.6
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,14 +66,14 @@ def spare(day: ExitDay, template: Train) -> Train:
     none = np.zeros(count, bool)
     roster = roster._replace(run=roster.run * 0 - 1, listed=none, made=none)
     usual_s = np.sqrt(template.stops.least_s * template.stops.most_s)
-    stops = template.stops._replace(made=none, least_s=0.6 * usual_s, most_s=usual_s)
+    stops = template.stops._replace(made=none, least_s=SPARE_SIZE * usual_s, most_s=usual_s)
     return _train(day, roster, stops, none, template.roster.listed)
 
 
 def lay_out(day: ExitDay, number: int) -> Train:
     given = day.scene.given
     own = slice(*day.run_start[number : number + 2])
-    roster, stops = day.roster.take(own), Stops._make(c[own].copy() for c in day.stops)
+    roster, stops = day.roster.take(own), day.stops.take(own)
     made = roster.made
     skipped = ~made & (np.cumsum(made) > 0) & (np.cumsum(made[::-1])[::-1] > 0)
     # A log may have lost a train's first or last calls. Those of another stand in for them.
@@ -103,7 +105,7 @@ def _beyond(day: ExitDay, roster: Roster, stops: Stops, end: int) -> tuple[Roste
     apart_s = day.roster.due_s[other] - day.roster.due_s[call]
     run = np.full(len(other), roster.run[0])
     more = Roster(run, like[other], none, none, roster.due_s[end] + apart_s, zero, zero)
-    theirs = Stops._make(column[other] for column in day.stops)
+    theirs = day.stops.take(other)
     return more, theirs._replace(time_s=stops.time_s[end] + apart_s, made=none)
 
 
@@ -116,5 +118,6 @@ def _train(day: ExitDay, roster: Roster, stops: Stops, skipped: Flags, usual: Fl
     if not listed:  # it may be one lap of a ring
         seam = np.flatnonzero(np.diff(given.trip[roster.like]))
         begin[seam + 1] = finish[seam] = 0
-    due_s = roster.due_s + given.offset_s[roster.like]
-    return Train(roster, Duty(stops.track, due_s, begin, finish, listed), stops, skipped)
+    return Train(
+        roster, Duty(stops.track, given.due_s(roster), begin, finish, listed), stops, skipped
+    )

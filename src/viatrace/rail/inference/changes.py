@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from viatrace.arrays import Floats
-from viatrace.rail.inference.network.recovery.roster import Roster, calls_of
+from viatrace.rail.inference.roster import Roster, calls_of
 from viatrace.rail.timetable.arrays import Timetable
 
 # A train that loses this much between one arrival and the next was held.

@@ -5,9 +5,8 @@ from typing import NamedTuple, Self
 import numpy as np
 import polars as pl
 
-from viatrace.arrays import Flags, Floats, Ints, run_of
-from viatrace.rail.inference.network.trellis import ShortTurns
-from viatrace.rail.timetable.arrays import Timetable, rare_ends, with_calls
+from viatrace.arrays import Flags, Floats, Ints
+from viatrace.rail.timetable.arrays import Timetable, with_calls
 
 
 class Roster(NamedTuple):
@@ -76,24 +75,3 @@ def as_it_ran(given: Timetable, roster: Roster) -> Timetable:
     if not roster.changed.any():
         return given
     return with_calls(given, calls_of(given, roster).filter(roster.made))
-
-
-def short_turns(timetable: Timetable, roster: Roster) -> ShortTurns:
-    """The trains, as they ran, that tip their riders out without warning.
-
-    So they do where one was found to end early; and in a log, where few trains end.
-    """
-    service, start = timetable.service, timetable.run_start
-    ends = start[1:] - 1
-    last = np.flatnonzero(roster.made)[ends]
-    after = np.minimum(last + 1, len(roster.run) - 1)
-    turns = (after > last) & (roster.run[after] == roster.run[last])
-    turns |= rare_ends(timetable)[1][ends] & timetable.logged
-    end = np.where(turns, ends, -1)[run_of(start)].astype(np.int32)
-    own = end[service.leaving] >= 0
-    turning = service._replace(
-        track_start=np.append(0, np.cumsum(own))[service.track_start],
-        leaving=service.leaving[own],
-        leaving_s=service.leaving_s[own],
-    )
-    return ShortTurns(turning, end, timetable.track)
