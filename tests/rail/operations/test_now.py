@@ -202,6 +202,23 @@ def test_a_late_train_stays_late_and_a_held_one_holds_those_behind():
     assert found["L4", "F"] + 60 < found["L5", "F"] < found["L6", "F"] - 60
 
 
+@pytest.mark.parametrize("times", [["departure"], ["arrival", "departure"]])
+@pytest.mark.parametrize("of_history", [False, True])
+def test_a_past_hold_is_not_forecast_again(times, of_history):
+    plan = service("L", "ABCD", count=12, headway_s=900, both_ways=False)
+    name = "L8" if of_history else "L5"
+    later = (pl.col("train_id") == name) & (pl.col("station") > "B")
+    held = (pl.col("train_id") == name) & (pl.col("station") == "B")
+    log = plan.with_columns(
+        pl.col(each) + pl.duration(seconds=300) * (later | held & (each in times)).cast(int)
+        for each in ("arrival", "departure")
+    )
+    options = {"history": rail.infer(journeys(("A", -60, "C", 330)), log)} if of_history else {}
+    found = _few_riders(log, 5_350, **options)
+    trains = [train for (train, station), s in found.items() if station == "A" and s > 5_350]
+    assert {found[train, "D"] - found[train, "A"] for train in trains} == {450}
+
+
 def test_with_no_plan_trains_go_on_at_the_latest_headway():
     log = service("L", "ABCD", count=9, both_ways=False)
     found = _few_riders(log, 2_500)

@@ -89,6 +89,12 @@ class EarlierDays:
         by_line = (pl.col("series") == pl.col("line")).any()
         return bool(self.state.scan("calls").select(by_line).collect().item())
 
+    @property
+    def logged(self) -> bool:
+        """Whether its trains are known only as they ran, and not as they were planned."""
+        planned = "plan" in self.result.tables or (self.state and not self.state.summary["logged"])
+        return not planned
+
     def no_trains(self, stations: Source | None, settings: Settings) -> Trains:
         """An empty log of its network."""
         places, rows = self.result.stations, ROWS.to_frame()

@@ -27,6 +27,7 @@ from viatrace.rail.timetable.projection import (
     projected,
     seen_by,
     templates,
+    without_holds,
 )
 from viatrace.rail.timetable.read import open_trains
 from viatrace.rail.timetable.source import ROWS, Trains
@@ -117,7 +118,10 @@ class Moment:
         if self.history is None:
             return None
         rows = self.history.trains_on(day, zone)
-        return templates(named_as(trains, trains, rows)) if rows.height else None
+        if rows.is_empty():
+            return None
+        trips = templates(named_as(trains, trains, rows))
+        return without_holds(trips) if self.history.logged else trips
 
     def trains(self, trains: Trains, spans: pl.DataFrame, zone: str | None, now_s: float) -> Trains:
         """A published timetable as it is; a log until now, and what should follow."""

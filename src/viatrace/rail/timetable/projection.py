@@ -33,6 +33,8 @@ MAX_KNOCKS = 12
 RECENT_HEADWAYS, ENDED_HEADWAYS = 5, 3
 # A trip that has not ended is still a template for calls this long before its last.
 ENOUGH_AHEAD_S = 2_400
+# A logged stand or hop that is this much longer than usual was a hold, which no template repeats.
+HELD_S = 60
 _TRAIN = ["day", "series", "train_id"]
 _HOP = ["before", "station"]
 
@@ -61,6 +63,21 @@ def _described(calls: pl.DataFrame) -> pl.DataFrame:
     ).with_row_index("place")  # fmt: skip
 
 
+def without_holds(trips: pl.DataFrame) -> pl.DataFrame:
+    """Templates that were logged, with the usual time wherever a train was held."""
+
+    def lost_s(took_s: pl.Expr, *place: str) -> pl.Series:
+        usual_s = pl.col("s").quantile(0.5, "lower").over("line", *place)
+        over_s = trips.with_columns(s=took_s).select(pl.col("s") - usual_s).to_series().fill_null(0)
+        return over_s * (over_s > HELD_S)
+
+    arrival, departure = pl.col("arrival"), pl.col("departure")
+    stood_s = lost_s(departure - arrival, "station", "onward")
+    trips = trips.with_columns(late_s=stood_s + lost_s(arrival - following("departure", -1), *_HOP))
+    late_s = pl.col("late_s").cum_sum().over("trip")
+    return trips.with_columns(arrival - late_s + stood_s, departure - late_s).drop("late_s")
+
+
 def named_as(plan: Trains, trains: Trains, rows: pl.DataFrame) -> pl.DataFrame:
     """A plan's rows, with the stations' names that the train times have."""
     known = {name: trains.merged.get(name, name) for name in trains.known} | trains.aliases
@@ -79,7 +96,7 @@ def projected(
     """Trains of the rows `seen`, and of what should follow them. `plan` is from `templates`."""
     recent = seen.filter((pl.col("departure") > now_s - 3 * AHEAD_S).fill_null(True))
     calls = _described(repair(recent, None, logged=False)[0].with_columns(run="trip"))
-    pattern = _finished(calls, now_s) if plan is None else plan
+    pattern = without_holds(_finished(calls, now_s)) if plan is None else plan
     if pattern.is_empty():
         return trains.holding(seen)
     last = _with_templates(calls, pattern, now_s, planned=plan is not None)
