@@ -33,10 +33,7 @@ from viatrace.road.assignment.trip_tables import (
 )
 from viatrace.road.choice.inputs.common import with_departures
 from viatrace.road.choice.inputs.observed import Observed, RouteSource
-from viatrace.road.choice.inputs.route_lists import (
-    USED,
-    as_result,
-)
+from viatrace.road.choice.inputs.route_lists import USED, as_result
 from viatrace.road.choice.mdp import Mdp
 from viatrace.road.choice.specification.segments import Segments
 from viatrace.road.choice.specification.trip_attributes import column_for, needs_empty_trips

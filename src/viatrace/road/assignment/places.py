@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
-from viatrace.arrays import Flags, Floats, Ints, ranges, run_of, starts_of, totals
+from viatrace.arrays import Flags, Floats, Ints, ranges, runs_and_places, starts_of, totals
 from viatrace.road.choice.exact.solution import Solution
 from viatrace.road.choice.mdp import Mdp
 from viatrace.road.network import Network
@@ -83,9 +83,8 @@ def node_distances(network: Network) -> csr_array:
     pairs, first = np.unique(
         graph.tail[order].astype(np.int64) << 32 | graph.head[order], return_index=True
     )
-    nodes = int(max(graph.tail.max(), graph.head.max())) + 1
     ends = (pairs >> 32).astype(np.int32), (pairs & 0xFFFFFFFF).astype(np.int32)
-    return csr_array((graph.length_m[order][first] + 1e-6, ends), (nodes, nodes))
+    return csr_array((graph.length_m[order][first] + 1e-6, ends), (graph.nodes,) * 2)
 
 
 def face(mdp: Mdp, origin: Ints, destination: Ints) -> tuple[Ints, Ints]:
@@ -159,7 +158,7 @@ def zone_legs(
     # Within a zone, a street is never paired with itself.
     within = first + 1 + second % np.maximum(sizes[0] - 1, 1)
     turned = first, np.where(ends[0] == ends[1], within, second)
-    row, leg = run_of(starts_of(legs)), ranges(0 * legs, legs)
+    row, leg = runs_and_places(legs)
     origin, destination = (
         streets.start[zone[row]] + (turn[row] + leg * size[row] // legs[row]) % size[row]
         for zone, size, turn in zip(ends, sizes, turned, strict=True)
@@ -171,9 +170,8 @@ def connector_legs(leaving: LinkSets, entering: LinkSets, ends: Ints) -> tuple[I
     """As `zone_legs`, with a leg for every way out and in. A trip within a zone is on no link."""
     out, into = np.diff(leaving.start)[ends[0]], np.diff(entering.start)[ends[1]]
     sizes = out * into * (ends[0] != ends[1])
-    legs = np.maximum(sizes, 1)
-    row = run_of(starts_of(legs))
-    places = np.divmod(ranges(0 * legs, legs), np.maximum(into, 1)[row])
+    row, leg = runs_and_places(np.maximum(sizes, 1))
+    places = np.divmod(leg, np.maximum(into, 1)[row])
     origin, destination = (
         np.append(side.link, -1)[np.where(sizes[row] > 0, side.start[zone[row]] + place, -1)]
         for side, zone, place in zip((leaving, entering), ends, places, strict=True)

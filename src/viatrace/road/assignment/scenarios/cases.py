@@ -16,7 +16,8 @@ from viatrace.road.assignment.scenarios.file import CHANGES, Edit, Scenario
 from viatrace.road.assignment.scenarios.new_links import new_links
 from viatrace.road.assignment.scenarios.wording import describe_edit
 from viatrace.road.link_times.clock import DAY_MINUTES, time_of_day
-from viatrace.road.network import Network, build_network
+from viatrace.road.network import Network
+from viatrace.road.network.build import rebuilt
 from viatrace.road.network.capacity import usual_lanes
 from viatrace.road.network.named_links import find_links
 from viatrace.road.routing.routes import NO_HOUR
@@ -165,7 +166,7 @@ class Editor:
             if joined_m > NOTICED_JOIN_M:
                 text = "An end of new road {number} was moved {metres:.0f} m, to meet a junction."
                 self.findings.append(note("joined", text, number=number, metres=joined_m))
-        return self._built(links, self.base.bans()) if self._added else self.base
+        return rebuilt(self.base, links, self.base.bans()) if self._added else self.base
 
     def _found(self, edit: Edit) -> FoundEdit:
         nothing = np.empty(0, np.int64)
@@ -230,14 +231,8 @@ class Editor:
             listed = np.union1d(np.flatnonzero(banned), network.lifted)
             ids = [table["link_id"].gather(end) for end in turns[listed].T]
             bans = {"from_link": ids[0], "to_link": ids[1], "mended": ~banned[listed]}
-            network = self._built(table, pl.DataFrame(bans))
+            network = rebuilt(self.base, table, pl.DataFrame(bans))
         return Case(network, closed, edited | closed | altered, turns[banned != graph.turn_banned])
-
-    def _built(self, links: pl.DataFrame, bans: pl.DataFrame) -> Network:
-        base = self.base
-        return build_network(
-            links, bans, files=base.files, summary=base.summary, profile=base.profile
-        )
 
 
 def _changed(links: pl.DataFrame, changes: Sequence[FoundEdit]) -> tuple[pl.DataFrame, Flags]:

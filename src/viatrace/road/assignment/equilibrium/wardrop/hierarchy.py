@@ -35,7 +35,7 @@ class Hierarchy(NamedTuple):
 
 def build_hierarchy(graph: Graph, closed: Flags) -> Hierarchy:
     turns = graph.lawful_turns(closed)
-    links, nodes = turns.links, max(graph.tail.max(), graph.head.max()) + 1
+    links, nodes = turns.links, graph.nodes
     exits = np.diff(turns.start)
     free = exits == np.bincount(graph.tail[~closed], minlength=nodes)[graph.head]
     key = np.where(exits == 0, -1, np.where(free, graph.head, nodes + np.arange(links)))
