@@ -36,7 +36,7 @@ def overloaded_links(
     if table.is_empty():
         text = (
             "These figures are for the trips given, which may not be all traffic, and congestion "
-            "does not respond to the rerouted flow. `road assign` lets it."
+            "does not respond to the rerouted flow. It does in `road assign`."
         )
         return table, [caveat("fixed_speeds", text)] * compared
     street = pl.col("name").cast(pl.String) if "name" in table else pl.lit(None, pl.String)
@@ -51,7 +51,7 @@ def overloaded_links(
     text += "1 link is" if len(table) == 1 else "{links:,} links are"
     text += (
         " over capacity: {worst}. Congestion does not respond here, so such flows and their times "
-        "cannot be trusted. `road assign` lets it."
+        "cannot be trusted. It does in `road assign`."
     )
     worst_named = Private(*map("; ".join, zip(*places, strict=True)))
     finding = caveat("overloaded", text, links=len(table), worst=worst_named)
