@@ -70,6 +70,8 @@ def test_a_seed_repeats_and_nonsense_is_refused(city):
         road.Fleet(drift=2)
     with pytest.raises(InputError, match="JSON object"):
         road.simulate(city, road.Fleet(1), preferences="absent.json")
+    with pytest.raises(InputError, match='no feature "static"'):
+        road.simulate(city, road.Fleet(1), preferences={"time_min": -5, "static": -1})
 
 
 def test_too_many_trips_are_refused_from_a_small_sample(monkeypatch):

@@ -9,7 +9,7 @@ import polars as pl
 from scipy.sparse import csr_array
 
 from viatrace.arrays import Flags, Floats, Ints, run_of, totals
-from viatrace.errors import InputError, option
+from viatrace.errors import InputError
 from viatrace.road.choice.exact.pattern import Pattern, find_pattern
 from viatrace.road.choice.exact.solution import Batch, plan_batch
 from viatrace.road.choice.features.land_use import land_use_features
@@ -194,18 +194,6 @@ def build_mdp(
     features = Features.collect(values, len(target))
     known = np.arange(len(network)), np.arange(len(target))
     return Mdp(network, graph.turns, features, congestion, *known)
-
-
-def find_features(mdp: Mdp, names: Sequence[str], keyword: str) -> list[Feature]:
-    """The features with these names, or in groups with these names."""
-    columns = mdp.features.columns
-    for name in names:
-        if not any(name in (feature.name, feature.group) for feature in columns):
-            raise InputError(
-                f'{option(keyword)}: there is no feature "{name}" here. '
-                f"Choose from {', '.join(mdp.features.names)}."
-            )
-    return [feature for feature in columns if feature.name in names or feature.group in names]
 
 
 def carry(learned: Floats, known: Ints) -> Floats:

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 import numpy as np
 
 from viatrace.arrays import Floats, Ints
-from viatrace.errors import InputError, option
+from viatrace.errors import InputError, nearest, option
 from viatrace.road.choice.exact.factors import DivergenceError
 from viatrace.road.choice.features.periods import hourly_congestion
-from viatrace.road.choice.mdp import build_mdp, find_features
+from viatrace.road.choice.mdp import build_mdp
 from viatrace.road.choice.models.rlogit import RecursiveLogit
 from viatrace.road.network import Network
 from viatrace.road.routing.routes import HOURS, Routes, Trips
@@ -34,7 +34,10 @@ def draw_routes(
     slowness = free_kmh / (np.tile(free_kmh, (HOURS, 1)) if speeds is None else speeds)
     congestion = hourly_congestion(np.vstack([slowness, slowness.mean(axis=0)]), HOURS)
     mdp = build_mdp(network, congestion).without(network.graph.turn_banned)
-    find_features(mdp, list(coefficients), "preferences")
+    for name in coefficients:
+        if name not in mdp.features.names:
+            fix = nearest(name, mdp.features.names)
+            raise InputError(f'{option("preferences")}: there is no feature "{name}" here. {fix}')
     weights = np.array([[coefficients.get(name, 0.0) for name in mdp.features.names]], np.float64)
 
     trips = Trips(origins, destinations, np.asarray(hours, np.float64) % HOURS)
