@@ -194,7 +194,7 @@ def test_amap_traffic_goes_to_the_links_in_the_direction_of_its_angle(tmp_path):
     traffic = read_traffic(tmp_path, TEE, PLAIN)
     assert speeds_of(traffic) == {("A-B", 8): 20, ("B-C", 8): 20, ("B-A", 8): pytest.approx(14)}
     assert traffic.tally == {"used": 2, "no_speed": 1, "off_network": 1}
-    assert "1 Amap replies report a failure" in traffic.findings[0].text
+    assert "report a failure are left out: 1." in traffic.findings[0].text
 
 
 @pytest.mark.parametrize(

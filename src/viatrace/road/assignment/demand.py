@@ -31,7 +31,7 @@ from viatrace.road.assignment.trip_tables import (
     read_trip_table,
     trip_rows,
 )
-from viatrace.road.choice.inputs.common import with_departures
+from viatrace.road.choice.inputs.departures import with_departures
 from viatrace.road.choice.inputs.observed import Observed, RouteSource
 from viatrace.road.choice.inputs.route_lists import USED, as_result
 from viatrace.road.choice.mdp import Mdp

@@ -9,7 +9,7 @@ from viatrace.io.results import Finding, describe_tally
 from viatrace.io.tables import Column, Schema, Source, Table, pick_schema, read_table
 from viatrace.road.assignment.classes import CLASS_COLUMNS
 from viatrace.road.assignment.matrices import read_matrix_file, read_square_matrix
-from viatrace.road.choice.inputs.common import DEPART
+from viatrace.road.choice.inputs.departures import DEPART
 from viatrace.road.choice.inputs.observed import Observed, RouteSource
 from viatrace.road.choice.inputs.route_lists import (
     NO_CHOICE,

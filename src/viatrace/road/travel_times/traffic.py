@@ -53,7 +53,7 @@ def read_traffic(source: Source, network: Network, settings: Settings) -> Traffi
         speeds = speeds.with_columns(hours=1, day_type=pl.lit(None, pl.String))
         name, files = paths[0].name, tuple(map(str, paths))
         if failed:
-            text = "{replies:,} Amap replies report a failure, and are left out."
+            text = "Amap replies that report a failure are left out: {replies:,}."
             findings.append(note("failed_replies", text, replies=failed))
         if speeds["hour"].has_nulls():
             text = (

@@ -11,7 +11,7 @@ from viatrace.io.results.folders import SUMMARY
 from viatrace.io.tables import Column, Schema, Source, pick_schema, read_table
 from viatrace.io.tables.sources import is_path
 from viatrace.io.tables.values import to_numbers
-from viatrace.road.choice.inputs.common import DEPART, with_departures
+from viatrace.road.choice.inputs.departures import DEPART, with_departures
 from viatrace.road.columns import id_column
 from viatrace.road.traces.attributes import ATTRIBUTES, MARK, marked, unmarked
 from viatrace.settings import Settings

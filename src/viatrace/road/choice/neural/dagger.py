@@ -3,7 +3,6 @@
 import numpy as np
 import torch
 
-from viatrace.arrays import starts_of
 from viatrace.road.choice.models.rlogit import RecursiveLogit
 from viatrace.road.choice.neural.bc import Bc
 from viatrace.road.choice.neural.cloning import Cloning, descend
@@ -58,8 +57,7 @@ class Aggregation(Cloning):
 
     def _recall(self, driven: list[tuple[list[int], int, float]]) -> Trajectories:
         links, destination, hour = zip(*driven, strict=True)
-        start = starts_of(np.array([len(route) for route in links]))
-        routes = Routes(start, np.concatenate(links), np.array(hour))
+        routes = Routes.from_lists(links, np.array(hour))
         trips = Trips(routes.trips.origin, np.array(destination), routes.hour)
         return follow(self.environment, routes, trips)
 

@@ -1,4 +1,4 @@
-"""What several readers share: departure times."""
+"""The departure times of routes and of trips."""
 
 import polars as pl
 
