@@ -182,6 +182,11 @@ def test_a_chinese_datum_must_be_declared(city, datum):
     for wrong in (None, "EPSG:4326", other):
         with pytest.raises(InputError, match=f'with crs="{datum}"'):
             match(shifted, network, crs=wrong)
+    with pytest.raises(InputError, match=f'with crs="{datum}", network_crs="EPSG:32651"'):
+        match(shifted, network, crs="EPSG:32651")
+    assert pieces(match(shifted, network, crs=datum, network_crs="EPSG:32651")) == pieces(
+        match(gps, network)
+    )
     for needless in (datum, spelt):
         with pytest.raises(InputError, match="without `crs`"):
             match(gps, network, crs=needless)

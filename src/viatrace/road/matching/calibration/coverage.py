@@ -57,7 +57,7 @@ def _checked(
     for batch in islice(read_fixes(gps, network, settings), 1 if first_only else None):
         if not found:
             lon, lat = batch.frame["lon"].to_numpy(), batch.frame["lat"].to_numpy()
-            _check_datum(roads, projection, lon, lat, batch.name, settings.crs)
+            _check_datum(roads, projection, lon, lat, batch.name, settings)
             found = bool((_distance_m(roads, projection, *_spread(roads, lon, lat)) < NEAR_M).any())
             if not found:
                 refusal = refusal or _elsewhere(roads, projection, batch, settings)
@@ -87,7 +87,7 @@ def _with_later_fixes(
 
 
 def _check_datum(
-    roads: Roads, projection: Projection, lon: Floats, lat: Floats, name: str, crs: str | None
+    roads: Roads, projection: Projection, lon: Floats, lat: Floats, name: str, settings: Settings
 ) -> None:
     """In China, maps and fixes are often some 500 m apart, which lands fixes on wrong streets."""
     if not in_china(np.array(projection.lon), np.array(projection.lat)):
@@ -95,13 +95,16 @@ def _check_datum(
     lon, lat = _spread(roads, lon, lat)
     if len(lon) < LEAST_FIXES:
         return
+    crs = settings.crs
+    # A projection that was given for the map must stay, once the option names the fixes' datum.
+    kept = {"network_crs": crs} if is_projected(crs) and not settings.network_crs else {}
     stated = plain(crs) if crs and is_shifted_datum(crs) else None
     written = from_wgs84(lon, lat, stated) if stated else (lon, lat)
     # The datum to blame, the option that mends it, and where the fixes would then lie.
     remedies: list[tuple[str, dict[str, Any], tuple[Floats, Floats]]] = [
-        (datum, {"crs": datum}, to_wgs84(*written, datum))
+        (datum, {"crs": datum, **kept}, to_wgs84(*written, datum))
         for datum in SHIFTED_DATUMS
-        if datum != stated and not is_projected(crs)
+        if datum != stated
     ]
     for datum in SHIFTED_DATUMS:
         undo: Any = {"crs": None} if stated == datum else {"network_crs": datum}
