@@ -192,3 +192,14 @@ def test_a_page_of_entries_claims_nothing_that_needs_exits():
     assert text.index("destinations are inferred") < text.index("Main doubt: Entries cannot show")
     for claim in "gate to gate", "riders are left behind", "Walks in", "fit the taps", "Changing":
         assert claim not in text
+
+
+def test_the_present_names_a_logged_hold_and_draws_the_plan_beside_it(present):
+    text = text_of(present)
+    held = "A train of line L towards D has been held at or just after B since 07:52."
+    assert text.index("At 07:58") < text.index(held) < text.index("The fullest train now")
+    view = report.time_distance(present).views[0]
+    assert view.keys == ("L", "towards D")
+    due = mark(view, "Planned").rows.drop_nulls()
+    assert due.height == 24 * 7
+    assert (due["x1"] - due["x0"]).max() < 4

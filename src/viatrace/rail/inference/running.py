@@ -28,6 +28,10 @@ LATE_S = 120
 # if this share of its stations have none.
 USUAL_EXITS, EXITLESS_SHARE = 8, 0.2
 MOST_NAMED = 3
+HELD = (
+    "A train of line {line} towards {towards} was held for about {minutes:.0f} minutes, at or "
+    "just after {station}, from {time}."
+)
 _CHANGES = {
     "cancelled": ("did not run", "did not run"),
     "turned_short": ("turned short", "turned short"),
@@ -150,14 +154,10 @@ def _holds(words: Wording, calls: pl.DataFrame) -> Iterator[Finding]:
     held = calls.filter(change="held").filter((about & (lost_s >= lost_s.max() / 3)).over(WAY))
     held = held.sort("came").unique(WAY, keep="first", maintain_order=True)
     held = held.sort(lost_s, descending=True, maintain_order=True)
-    text = (
-        "A train of line {line} towards {towards} was held for about {minutes:.0f} minutes, at or "
-        "just after {station}, from {time}."
-    )
     for call in held.head(MOST_NAMED).iter_rows(named=True):
         places = {key: words.station(call[key]) for key in ("station", "towards")}
         time, minutes = words.time(call["came"]), call["lost_s"] / 60
-        yield headline("held", text, line=call["line"], minutes=minutes, time=time, **places)
+        yield headline("held", HELD, line=call["line"], minutes=minutes, time=time, **places)
 
 
 def cautions(problem: Problem, calls: pl.DataFrame) -> Iterator[Finding]:

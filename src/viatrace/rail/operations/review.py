@@ -80,14 +80,17 @@ def review(result: Inference, plan: Trains | None, settings: Settings) -> Infere
     tables: dict[str, pl.DataFrame | pl.LazyFrame] = {
         "performance": performance,
         "incidents": incidents.with_row_index("incident", 1),
-        "plan": planned.describe_calls()
-        .filter(~pl.col("portion"))
-        .select("train_id", "call", "station", "line", "trip", "arrival", "departure"),
+        "plan": plan_table(planned),
     }
     if len(days) > 1:
         tables["days"] = day_table(performance, incidents)
     result = replace(result, tables={**result.tables, **tables}, keep=(result.keep, scratch))
     return replace(result, summary=_summary(result, plan, planned, pl.concat(counts), past))
+
+
+def plan_table(planned: Timetable) -> pl.DataFrame:
+    calls = planned.describe_calls().filter(~pl.col("portion"))
+    return calls.select("train_id", "call", "station", "line", "trip", "arrival", "departure")
 
 
 def _on_the_gates_clock(past: Past, plan: Trains) -> Timetable:

@@ -15,6 +15,7 @@ from viatrace.rail.inference.infer import METHODS, MethodName, solve
 from viatrace.rail.inference.problem import prepare
 from viatrace.rail.operations.history import EarlierDays
 from viatrace.rail.operations.moment import Moment, read_now
+from viatrace.rail.operations.present import with_service
 from viatrace.rail.operations.review import review, was_a_plan
 from viatrace.rail.taps.actions import Actions, Values
 from viatrace.rail.timetable.read import open_trains
@@ -106,7 +107,8 @@ def infer(
     problem = chain_entries(problem)
     if moment is not None:
         problem = moment.informed(problem)
-        return solve(problem, method, METHODS[method](problem))
+        fitted = METHODS[method](problem)
+        return with_service(solve(problem, method, fitted), problem, fitted, moment.plan)
     if (problem.chained or not problem.journeys.count) and method != "network":
         cause = f"{problem.days.name}: journeys lack the exits that this method needs."
         raise MissingOptionError(cause, {"method": "network"})

@@ -60,10 +60,10 @@ def time_distance(
         day: The service day; by default that of the worst incident, or else the busiest.
     """
     result = find(source, Inference)
-    incident = _worst_row(result, "incidents", "delay_h")
+    incident = _worst_incident(result)
     hops, on_day = day_hops(result, day or incident.get("date"))
     incident = incident if incident.get("date") == hops["day"][0] else {}
-    trouble = _worst_row(result, "queues", "waiting") or incident  # whose direction comes first
+    trouble = _worst_queue(result) or incident  # whose direction comes first
     on_day = on_day if day or not trouble or "days" in result.tables else ""
     hops = hops.with_columns(name=station_words(result))
     plan, now_min = _planned(result, hops["day"][0]), now_minutes(result)
@@ -90,10 +90,19 @@ def time_distance(
     return Figure("Every train, and how full it is", caption, views, ["Line", "Direction"])
 
 
-def _worst_row(result: Result, table: str, by: str) -> dict[str, Any]:
-    """That with the greatest value; empty if the table is, or if there is none."""
-    rows = stream(result.scan(table).top_k(1, by=by)).to_dicts() if table in result.tables else []
-    return rows[0] if rows else {}
+def _worst_incident(result: Result) -> dict[str, Any]:
+    rows = result.scan("incidents").collect().to_dicts() if "incidents" in result.tables else []
+    return next(iter(rows), {})
+
+
+def _worst_queue(result: Result) -> dict[str, Any]:
+    """The longest, but one in the direction of the first hold that is named before any other."""
+    if "queues" not in result.tables:
+        return {}
+    hold = next((finding.figures for finding in result.findings if finding.code == "held"), {})
+    held = pl.col("line").eq_missing(hold.get("line"))
+    held &= station_words(result, "towards").eq_missing(hold.get("towards"))
+    return next(iter(stream(result.scan("queues").top_k(1, by=[held, "waiting"])).to_dicts()), {})
 
 
 def _were_changed(result: Result) -> bool:
