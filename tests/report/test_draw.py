@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from viatrace.report.draw import charts
 from viatrace.report.draw.figure import DataTable, Figure, View
 from viatrace.report.draw.packing import pack
+from viatrace.report.draw.page import Chapter, Section, render_page
 from viatrace.report.draw.palette import BLUES, even_edges, graded, round_edges
 
 
@@ -52,3 +53,8 @@ def test_table_cells_are_formatted_and_blanks_stay_blank():
     cells = [row[0] for row in DataTable(frame, {"Change": "+,.1f"}, "Change").rows()]
     assert [cell.text for cell in cells] == ["−1,234.5", "+0.0", ""]
     assert cells[0].bar == 1
+
+
+def test_a_main_doubt_is_shown_though_nothing_else_is_said():
+    page = render_page("", [Chapter("", "", [Section("Findings", doubt="Too few days.")])], "")
+    assert "<b>Main doubt:</b> Too few days." in page

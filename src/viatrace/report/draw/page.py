@@ -40,7 +40,9 @@ class Section:
     """The main reason to doubt the sentences."""
 
     def __bool__(self) -> bool:
-        return any(self.figures) or bool(self.tiles or self.sentences or self.caveats or self.notes)
+        return any(
+            [*self.figures, self.tiles, self.sentences, self.doubt, self.caveats, self.notes]
+        )
 
 
 @dataclass(frozen=True)
