@@ -64,6 +64,7 @@ MEANINGS = {
     "needs_transfer": "This method explains direct journeys only",
     "entry_only": "An entry with no exit",
     "travelling": "Had not left when the taps end",
+    "missing_exit": "So overdue that its exit was probably never recorded",
     "no_exit": "An entry, where gates record no exit",
     "after_now": "Later than the time asked for",
     "exit_only": "An exit with no entry",
@@ -74,6 +75,7 @@ MEANINGS = {
     "unserved": "Cannot be made after the change",
     "newly_served": "Can be made only after the change",
     "never_served": "No train takes it, before or after",
+    "arrived": "Reached the destination",
     "gave_up": "No train came in an hour",
 }
 _INPUTS = {"gps": "GPS fixes", "network": "Map", "trains": "Train times", "pois": "Places"}
