@@ -58,3 +58,9 @@ def test_table_cells_are_formatted_and_blanks_stay_blank():
 def test_a_main_doubt_is_shown_though_nothing_else_is_said():
     page = render_page("", [Chapter("", "", [Section("Findings", doubt="Too few days.")])], "")
     assert "<b>Main doubt:</b> Too few days." in page
+
+
+def test_a_finding_sets_its_commands_as_code_and_nothing_else_as_html():
+    section = Section("Findings", notes=["Run `road assign` on `<b>`."])
+    page = render_page("", [Chapter("", "", [section])], "")
+    assert "Run <code>road assign</code> on <code>&lt;b&gt;</code>." in page

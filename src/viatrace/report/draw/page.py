@@ -1,6 +1,7 @@
 """A page of chapters, sections and figures, rendered as one self-contained HTML file."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -91,6 +92,7 @@ def _templates() -> Environment:
         lstrip_blocks=True,
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "ensure_ascii": False}
+    environment.filters["with_code"] = _with_code
     environment.globals |= {
         "pack": pack,
         "style": _asset("style.css"),
@@ -100,6 +102,11 @@ def _templates() -> Environment:
         "whole_rows": WHOLE_ROWS,
     }
     return environment
+
+
+def _with_code(text: str) -> Markup:
+    """A finding, with any command or name that it has in backticks set as code."""
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text))))
 
 
 @cache
