@@ -42,6 +42,9 @@ class Itineraries(NamedTuple):
     missed: Floats  # [journey, leg]: expected trains that left it behind
     on_train: Floats  # [journey, leg]: the probability of that train, whatever the other legs
 
+    def take(self, which: Ints | slice) -> "Itineraries":
+        return Itineraries._make(column[which] for column in self)
+
 
 def no_itineraries(journeys: int) -> Itineraries:
     by_leg = journeys, MAX_LEGS

@@ -45,6 +45,12 @@ def measure_journeys(journeys: pl.LazyFrame) -> dict[str, Any]:
     return {"span": (found.pop("first"), found.pop("last")), **found}
 
 
+def count_statuses(journeys: pl.LazyFrame) -> dict[str, int]:
+    """The commonest first."""
+    counts = journeys.group_by("status").len().collect(engine="streaming")
+    return dict(counts.sort("len", "status", descending=[True, False]).iter_rows())
+
+
 def measure_crowding(
     problem: Problem, span: tuple[Any, Any], calls: pl.DataFrame, platforms: pl.DataFrame
 ) -> dict[str, Any]:
@@ -203,11 +209,17 @@ def cautions(problem: Problem, journeys: pl.LazyFrame, calls: pl.DataFrame) -> I
         yield note(
             "repeated_ids", text, journeys=repeats, fix=option("columns", {"journey_id": ""})
         )
+    yield from _fitting_no_train(problem, journeys, calls)
+
+
+def _fitting_no_train(
+    problem: Problem, journeys: pl.LazyFrame, calls: pl.DataFrame
+) -> Iterator[Finding]:
+    """When and where many journeys fail, and the likely cause."""
     hours = calls["left"].dt.truncate("1h").unique().implode()
     failed = pl.col("status").is_in(_FITS_NOTHING)
     unserved = failed & ~pl.col("tap_in").dt.truncate("1h").is_in(hours)
-    clock, words = "%Y-%m-%d %H:%M" if problem.dated else "%H:%M", Wording.of(problem)
-    entry = pl.col("tap_in")
+    words, entry = Wording(problem.timetable.stations, with_dates=problem.dated), pl.col("tap_in")
     span = journeys.filter(unserved).select(pl.len(), first=entry.min(), last=entry.max())
     count, first, last = span.collect(engine="streaming").row(0)
     if count:
@@ -215,7 +227,7 @@ def cautions(problem: Problem, journeys: pl.LazyFrame, calls: pl.DataFrame) -> I
             "{journeys:,} journeys begin in hours when no train runs, from {first} to {last}. "
             "Give the train times of those hours."
         )
-        first, last = f"{first:{clock}}", f"{last:{clock}}"
+        first, last = words.time(first), words.time(last)
         yield caveat("hours_without_trains", text, journeys=count, first=first, last=last)
     end = calls.filter("listed").select(pl.max("came")).item()
     cut_off = failed & (pl.col("tap_out") > pl.lit(end) + pl.duration(seconds=WAY_OUT_S))
@@ -224,7 +236,7 @@ def cautions(problem: Problem, journeys: pl.LazyFrame, calls: pl.DataFrame) -> I
             "The train times end at {end}, and {journeys:,} journeys that end later fit no train. "
             "Loads towards that time are too low."
         )
-        yield caveat("trains_end", text, end=f"{end:{clock}}", journeys=count)
+        yield caveat("trains_end", text, end=words.time(end), journeys=count)
     if suspects := _suspect_stations(journeys.filter(~unserved, ~cut_off)):
         text = (
             "Many journeys fit no train at {stations}. Check the gate clocks and the train times "

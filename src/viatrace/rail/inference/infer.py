@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import polars as pl
 
-from viatrace.io.results import Account, Inference
+from viatrace.io.results import Account, Finding, Inference
 from viatrace.rail.inference import findings, running, tables
 from viatrace.rail.inference.assignment import FittedMethod, Method
 from viatrace.rail.inference.chaining.findings import as_entries_only
@@ -24,6 +24,9 @@ from viatrace.rail.inference.state import state_of
 from viatrace.rail.taps.crossings import whole_journeys
 from viatrace.rail.taps.others import with_their_names
 
+# At each hop, a train strays anew by this share of its usual delay.
+HOP_STRAY = 0.25
+
 MethodName = Literal["network", "aema", "ema", "aem", "ltrm", "ptam", "mptam"]
 METHODS: dict[str, Method] = {
     "network": fit_network,
@@ -39,12 +42,9 @@ METHODS: dict[str, Method] = {
 def solve(problem: Problem, method: str, fitted: FittedMethod) -> Inference:
     """Assign every journey by a fitted method, and sum up."""
     timetable, days, expand = problem.timetable, problem.days, problem.expand
-    assigned = assign_all(problem, fitted, method)
-    riders = None
+    assigned, riders = assign_all(problem, fitted, method), None
     if problem.open is not None and isinstance(explainer := fitted.assigner, Explainer):
-        if stray_s := fitted.summary.get("delay_sd_s"):  # the train times were only a plan
-            wander_s = stray_s, max(stray_s / 4, problem.trains.wander_s[1])
-            problem = replace(problem, trains=replace(problem.trains, wander_s=wander_s))
+        problem = _as_unpunctual_as_found(problem, fitted)
         stages = lay_stages(problem.routes, explainer.model.share, timetable.stations.height)
         riders = follow_open(problem, explainer, stages, fitted.timetable, assigned.flows)
         assigned = with_open(problem, fitted, assigned, riders)
@@ -53,7 +53,8 @@ def solve(problem: Problem, method: str, fitted: FittedMethod) -> Inference:
     figures = findings.measure_journeys(journeys)
     calls = tables.call_table(problem, fitted, assigned.flows)
     trains = tables.train_table(fitted, calls, problem)
-    if present := riders is not None and problem.journeys.until_s is not None:
+    travelling = None if problem.journeys.until_s is None else riders
+    if travelling is not None:
         calls = tables.until_horizon(calls, problem)
     calls = with_load_intervals(calls, problem, figures["unassigned_share"])
     found: dict[str, Any] = {
@@ -72,13 +73,12 @@ def solve(problem: Problem, method: str, fitted: FittedMethod) -> Inference:
     if days.single_taps:
         found["taps"] = days.outcomes()
     figures |= findings.measure_crowding(problem, figures.pop("span"), calls, found["platforms"])
-    counts = journeys.group_by("status").len().collect(engine="streaming")
-    tally = dict(counts.sort(-pl.col("len").cast(pl.Int64), "status").iter_rows())
+    tally = findings.count_statuses(journeys)
     said = list(findings.headlines(problem, figures, tally))
-    if present and riders is not None:
-        found["queues"] = queue_table(problem, riders)
-        figures |= now.measure(problem, riders, found["queues"])
-        said = [*now.headlines(problem, figures, riders, calls, found["queues"]), *said]
+    if travelling is not None:
+        found["queues"] = queue_table(problem, travelling)
+        figures |= now.measure(problem, travelling, found["queues"])
+        said = [*now.headlines(problem, figures, travelling, calls, found["queues"]), *said]
     elif "travelling" in tally:
         said.append(now.not_followed())
     if fitted.cells is not None:
@@ -93,15 +93,34 @@ def solve(problem: Problem, method: str, fitted: FittedMethod) -> Inference:
     said += findings.cautions(problem, journeys, calls)
     if problem.chained:
         said = as_entries_only(problem, found, figures, said)
-    network = dict(timetable.summary)
-    tallies = {"taps": days.tally(tally), "journeys": tally, "trains": network.pop("tally")}
-    summary = Account(problem.inputs, dict(tallies)).summary(
-        {"method": method, "expand": expand, **problem.recorded},
+    summary = _summary(problem, method, fitted, tally, figures, said)
+    return Inference(summary, found, {"state": state_of(problem, fitted)}, keep=problem.scratch)
+
+
+def _as_unpunctual_as_found(problem: Problem, fitted: FittedMethod) -> Problem:
+    """Where the train times were only a plan, trains to come stray as far as the others did."""
+    if not (stray_s := fitted.summary.get("delay_sd_s")):
+        return problem
+    wander_s = stray_s, max(HOP_STRAY * stray_s, problem.trains.wander_s[1])
+    return replace(problem, trains=replace(problem.trains, wander_s=wander_s))
+
+
+def _summary(
+    problem: Problem,
+    method: str,
+    fitted: FittedMethod,
+    tally: dict[str, int],
+    figures: dict[str, Any],
+    said: list[Finding],
+) -> dict[str, Any]:
+    network = dict(problem.timetable.summary)
+    tallies = {"taps": problem.days.tally(tally), "journeys": tally, "trains": network.pop("tally")}
+    return Account(problem.inputs, dict(tallies)).summary(
+        {"method": method, "expand": problem.expand, **problem.recorded},
         said,
         figures=figures,
         estimated={"tap_steps_s": problem.journeys.steps_s, **fitted.summary},
-        timetable={**network, "zone": timetable.zone, "dated": problem.dated},
+        timetable={**network, "zone": problem.timetable.zone, "dated": problem.dated},
         station_variants=problem.journeys.names.variants,
         unknown_stations=problem.journeys.names.unknown,
     )
-    return Inference(summary, found, {"state": state_of(problem, fitted)}, keep=problem.scratch)

@@ -86,8 +86,7 @@ def assign_all(problem: Problem, fitted: FittedMethod, method: str) -> Assigned:
     journeys, legs, arrivals = (
         pl.scan_parquet([p / f"{name}.parquet" for p in parts], glob=False) for name in _TABLES
     )
-    summed = arrivals.collect().group_by("platform", "period", maintain_order=True).sum()
-    return Assigned(journeys, legs, flows, riders, summed, parts)
+    return Assigned(journeys, legs, flows, riders, _summed(arrivals.collect()), parts)
 
 
 def with_open(
@@ -100,10 +99,9 @@ def with_open(
     for block, part in zip(problem.journeys.blocks, assigned.parts, strict=True):
         rows = pl.read_ipc(block).filter(is_open)
         own, first = slice(first, first + rows.height), first + rows.height
-        found = Itineraries._make(column[own] for column in guesses.itineraries)
         end = pl.Series(guesses.destination[own]).replace(-1, None)
         rows = rows.with_columns(destination=stations[end], status=pl.lit(None, pl.String))
-        journeys, legs, _ = _tables(job, rows, found)
+        journeys, legs, _ = _tables(job, rows, guesses.itineraries.take(own))
         likely = pl.lit(pl.Series(guesses.probability[own]))
         likely = pl.when(pl.col("destination").is_not_null()).then(likely)
         journeys = journeys.insert_column(3, likely.alias("destination_probability"))
@@ -118,19 +116,14 @@ def with_open(
             table.write_parquet(file, compression="lz4")
     more = [pl.scan_parquet(list(files), glob=False) for files in zip(*parts, strict=True)]
     flows = riders.totals.flows
-    waited_s = pl.Series(flows[:, WAIT_S])
     there_s = job.departure_s - flows[:, WAIT_S] / flows[:, BOARDED].clip(1e-9)
-    arrivals = pl.DataFrame(
-        [job.timetable.platform, there_s // QUARTER_S * QUARTER_S, flows[:, BOARDED], waited_s],
-        assigned.arrivals.schema,
-    ).filter(pl.col("arrivals") > 1e-6)
-    arrivals = pl.concat([assigned.arrivals, arrivals])
+    arrivals = _arrivals(job.timetable.platform, there_s, flows[:, BOARDED], flows[:, WAIT_S])
     return Assigned(
         more[0],
         pl.concat([assigned.legs, more[1]]),
         assigned.flows + flows,
         assigned.riders + riders.totals.routes,
-        arrivals.group_by("platform", "period", maintain_order=True).sum(),
+        _summed(pl.concat([assigned.arrivals, arrivals.filter(pl.col("arrivals") > 1e-6)])),
         assigned.parts,
     )
 
@@ -159,40 +152,69 @@ def _assign_block(job: _BlockJob, task: tuple[int, Path]) -> Path:
     return done
 
 
+class _LegTimes(NamedTuple):
+    """[journey, leg]. Legs that do not exist repeat the last time, and so last no time."""
+
+    there_s: Floats  # at the platform
+    board_s: Floats
+    alight_s: Floats
+
+
 def _tables(job: _BlockJob, block: pl.DataFrame, found: Itineraries) -> tuple[pl.DataFrame, ...]:
+    """A block's part of each of `_TABLES`. `found` is for its journeys that have no status."""
     gate_s = pl.lit(pl.Series(job.gate_s))
     block = block.with_row_index("place").with_columns(
         tap_in=pl.col("tap_in") + gate_s.gather("start").fill_null(0),
         tap_out=pl.col("tap_out") + gate_s.gather("end").fill_null(0),
     )
     tried = block.filter(pl.col("status").is_null())
-    assigned = np.flatnonzero(found.status == ASSIGNED)
     status = tried.select("place", outcome=pl.Series(STATUSES).gather(found.status))
-    tried = tried[assigned]
-    found = Itineraries._make(column[assigned] for column in found)
-
-    # [journey, leg, (platform, board, alight)], kept in order and between the taps whatever the
-    # noise; legs that do not exist repeat the last time, and so last no time.
+    rows = np.flatnonzero(found.status == ASSIGNED)
+    assigned, found = tried[rows], found.take(rows)
+    times = _leg_times(job, assigned, found)
+    results = _journey_results(job, assigned, found, times)
+    journeys = (
+        block.join(status, on="place", how="left", maintain_order="left")
+        .join(results, on="place", how="left", maintain_order="left")
+        .select(
+            "journey_id", "origin", "destination", pl.coalesce("status", "outcome"), "probability",
+            as_time(pl.col(EVENTS), job.timetable.zone), pl.col(STATES).round(3),
+            "legs", "route", "left_behind", "feasible_trains", "train_rank", "weight", CARRIED,
+        )
+    )  # fmt: skip
     ridden = found.board >= 0
-    leaves_s = job.departure_s[found.board]
+    weight, there_s = assigned["weight"].to_numpy()[np.nonzero(ridden)[0]], times.there_s[ridden]
+    platform, waited_s = (
+        job.timetable.platform[found.board[ridden]],
+        times.board_s[ridden] - there_s,
+    )
+    arrivals = _summed(_arrivals(platform, there_s, weight, weight * waited_s))
+    return journeys, _leg_table(job, assigned, found, times), arrivals
+
+
+def _leg_times(job: _BlockJob, journeys: pl.DataFrame, found: Itineraries) -> _LegTimes:
+    """In order and between the taps, whatever the noise."""
+    leaves_s, ridden = job.departure_s[found.board], found.board >= 0
     times = np.stack(
         [(leaves_s - found.wait_s).round(1), leaves_s, job.arrival_s[found.alight]], axis=2
     )
     times = np.where(ridden[:, :, None], times, -np.inf).reshape(-1, 3 * ridden.shape[1])
-    tap_in, tap_out = (tried[name].to_numpy() for name in ("tap_in", "tap_out"))
-    times = np.fmin(
-        np.maximum.accumulate(np.maximum(times, tap_in[:, None]), axis=1), tap_out[:, None]
-    )
-    there_s, board_s, alight_s = (times[:, k::3] for k in range(3))
+    tap_in, tap_out = (journeys[name].to_numpy()[:, None] for name in ("tap_in", "tap_out"))
+    times = np.fmin(np.maximum.accumulate(np.maximum(times, tap_in), axis=1), tap_out)
+    return _LegTimes._make(times[:, k::3] for k in range(3))
 
-    calls, trust = job.timetable.calls, np.where(ridden, job.trust[found.alight], 1)
-    probability = found.probability.clip(0, 1) * trust.prod(axis=1)
-    exact = calls["exact"][found.board[ridden]].to_numpy()
-    journey, leg = np.nonzero(ridden)
-    known = np.bincount(journey, ~exact, len(assigned)) == 0
-    results = pl.DataFrame(
+
+def _journey_results(
+    job: _BlockJob, journeys: pl.DataFrame, found: Itineraries, times: _LegTimes
+) -> pl.DataFrame:
+    (there_s, board_s, alight_s), ridden = times, found.board >= 0
+    trust = np.where(ridden, job.trust[found.alight], 1).prod(axis=1)
+    nominal = (ridden & ~job.timetable.calls["exact"].to_numpy()[found.board]).any(axis=1)
+    probability = pl.Series(found.probability.clip(0, 1) * trust).set(pl.Series(nominal), None)
+    tap_in, tap_out = (journeys[name].to_numpy() for name in ("tap_in", "tap_out"))
+    return pl.DataFrame(
         {
-            "place": tried["place"],
+            "place": journeys["place"],
             "platform_time": there_s[:, 0],
             "board_time": board_s[:, 0],
             "alight_time": alight_s[:, -1],
@@ -201,7 +223,7 @@ def _tables(job: _BlockJob, block: pl.DataFrame, found: Itineraries) -> tuple[pl
             "ride_s": (alight_s - board_s).sum(axis=1),
             "transfer_s": (there_s[:, 1:] - alight_s[:, :-1]).sum(axis=1),
             "egress_s": pl.Series(tap_out - alight_s[:, -1], nan_to_null=True),
-            "probability": pl.Series(probability).set(pl.Series(~known), None),
+            "probability": probability,
             "legs": ridden.sum(axis=1, dtype=np.int8),
             "route": job.route_number[found.route].astype(np.int8),
             "left_behind": found.missed.sum(axis=1),
@@ -209,44 +231,38 @@ def _tables(job: _BlockJob, block: pl.DataFrame, found: Itineraries) -> tuple[pl
             "train_rank": found.rank,
         }
     )
-    zone = job.timetable.zone
-    journeys = (
-        block.join(status, on="place", how="left", maintain_order="left")
-        .join(results, on="place", how="left", maintain_order="left")
-        .select(
-            "journey_id",
-            "origin",
-            "destination",
-            pl.coalesce("status", "outcome"),
-            "probability",
-            as_time(pl.col(EVENTS), zone),
-            pl.col(STATES).round(3),
-            *results.columns[-5:],
-            "weight",
-            CARRIED,
-        )
-    )
-    named = pl.Series(exact)
-    legs = job.timetable.describe_rides(found.board[ridden], found.alight[ridden]).select(
-        tried["journey_id"][journey],
+
+
+def _leg_table(
+    job: _BlockJob, journeys: pl.DataFrame, found: Itineraries, times: _LegTimes
+) -> pl.DataFrame:
+    """A train that is known only by its headway has no id or probability."""
+    ridden, timetable = found.board >= 0, job.timetable
+    (journey, leg), board, alight = np.nonzero(ridden), found.board[ridden], found.alight[ridden]
+    there_s, board_s, alight_s = (pl.lit(pl.Series(each[ridden])) for each in times)
+    probability = found.on_train[ridden].clip(0, 1) * job.trust[alight]
+    exact = timetable.calls["exact"][board]
+    return timetable.describe_rides(board, alight).select(
+        journeys["journey_id"][journey],
         pl.Series("leg", leg, pl.Int32),
-        pl.when(named).then("train_id").alias("train_id"),
+        pl.when(exact).then("train_id"),
         pl.exclude("train_id"),
-        *[tried["crossing"][journey]] if "crossing" in tried else [],
-        board_time=as_time(pl.lit(pl.Series(board_s[ridden])), zone),
-        alight_time=as_time(pl.lit(pl.Series(alight_s[ridden])), zone),
-        wait_s=pl.Series((board_s - there_s)[ridden]).round(3),
+        *[journeys["crossing"][journey]] if "crossing" in journeys else [],
+        board_time=as_time(board_s, timetable.zone),
+        alight_time=as_time(alight_s, timetable.zone),
+        wait_s=(board_s - there_s).round(3),
         left_behind=pl.Series(found.missed[ridden]),
-        probability=pl.when(named).then(pl.Series((found.on_train.clip(0, 1) * trust)[ridden])),
+        probability=pl.when(exact).then(pl.Series(probability)),
         tipped_out=pl.Series(found.tipped_out[journey] == leg),
     )
-    weight = tried["weight"].to_numpy()[journey]
-    arrivals = pl.DataFrame(
-        {
-            "platform": job.timetable.platform[found.board[ridden]],
-            "period": there_s[ridden] // QUARTER_S * QUARTER_S,
-            "arrivals": weight,
-            "waited_s": weight * (board_s - there_s)[ridden],
-        }
+
+
+def _arrivals(platform: Ints, there_s: Floats, riders: Floats, waited_s: Floats) -> pl.DataFrame:
+    period = there_s // QUARTER_S * QUARTER_S
+    return pl.DataFrame(
+        {"platform": platform, "period": period, "arrivals": riders, "waited_s": waited_s}
     )
-    return journeys, legs, arrivals.group_by("platform", "period", maintain_order=True).sum()
+
+
+def _summed(arrivals: pl.DataFrame) -> pl.DataFrame:
+    return arrivals.group_by("platform", "period", maintain_order=True).sum()

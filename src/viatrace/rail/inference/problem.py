@@ -126,6 +126,11 @@ class Cutoff(Protocol):
     ) -> Trains: ...
 
 
+def require_expand(expand: float) -> None:
+    if not 0 < expand < float("inf"):
+        raise InputError(f"{option('expand')} must be a number above 0, not {expand:g}.")
+
+
 def prepare(
     taps: Source,
     trains: Source,

@@ -10,7 +10,7 @@ from viatrace.errors import InputError, option
 from viatrace.io.results import Finding, caveat, headline, note
 from viatrace.io.results.wording import counted
 from viatrace.rail.inference.problem import Problem
-from viatrace.rail.inference.wording import Wording
+from viatrace.rail.inference.wording import Wording, first_few
 from viatrace.rail.timetable.layout import WAY
 
 # A half hour is doubtful if the trains explain less than this share of its exits, and untested if
@@ -98,9 +98,8 @@ def headlines(
     if changed["any"] > OVERHAULED * used:
         text = (
             "Many trains did not run as given: {changed:,} were moved, added or dropped to fit "
-            "the taps. "
-            "The train times may be another day's, and their ids then mean nothing. Riders are on "
-            "the trains that the taps show."
+            "the taps. The train times may be another day's, and their ids then mean nothing. "
+            "Riders are on the trains that the taps show."
         )
         yield headline("trains_replaced", text, changed=changed["any"])
     elif changed["any"]:
@@ -142,7 +141,7 @@ def _recovered(changed: dict[str, int], trains: pl.DataFrame) -> Finding:
         text + "Riders are on the trains as they ran.",
         trains=counted(changed["any"], "train"),
         s="s" * (len(lines) > 1),
-        lines=", ".join(lines[:6]) + " and others" * (len(lines) > 6),
+        lines=first_few(lines, 6),
         parts=", ".join(parts),
     )
 
@@ -171,16 +170,14 @@ def cautions(problem: Problem, calls: pl.DataFrame) -> Iterator[Finding]:
             if len(lines)
             else ": {names}. If they were open, the taps lack the journeys that end there."
         )
-        names = ", ".join(map(Wording.of(problem).station, stations[:5]))
-        names += " and others" * (len(stations) > 5)
-        count = problem.timetable.stations.height
-        figures = {
-            "stations": len(stations),
-            "all": count,
-            "lines": ", ".join(lines),
-            "names": names,
-        }
-        yield (caveat if len(lines) else note)("no_exits", text, **figures)
+        yield (caveat if len(lines) else note)(
+            "no_exits",
+            text,
+            stations=len(stations),
+            all=problem.timetable.stations.height,
+            lines=", ".join(lines),
+            names=first_few(map(Wording.of(problem).station, stations)),
+        )
     if skipped := problem.timetable.summary.get("skipped_calls"):
         text = (
             "Trains passed a station without stopping {calls:,} times, as the train times have no "

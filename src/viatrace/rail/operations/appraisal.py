@@ -53,7 +53,7 @@ def appraisal_table(
     )  # fmt: skip
     reach = Z * (pl.col("variance") + unvaried).sqrt()
     table = table.with_columns(low=(change - reach).clip(-pl.col("base")), high=change + reach)
-    return table.drop("variance").with_columns(pl.exclude("measure", "variance").round(3) + 0.0)
+    return table.drop("variance").with_columns(pl.exclude("measure").round(3) + 0.0)
 
 
 def _train_hours(timetable: Timetable) -> float:
@@ -84,9 +84,7 @@ def load_table(
         flow.join(rows.select("index", number=name), "number").drop("number")
         for flow, name in zip(counts, ("base_number", "number"), strict=True)
     ]
-    table = rows.join(
-        _compared(counts, ["index"], "load", doubt), "index", "left", maintain_order="left"
-    )
+    table = rows.join(_compared(counts, "load", doubt), "index", "left", maintain_order="left")
     names = ["boarded", "alighted", "load", "left_behind"]
     return table.select(
         "train_id", pl.coalesce("call", "base_call"), *PLATFORM, "base_departure", "departure",
@@ -116,9 +114,7 @@ def platform_table(
         flow = flow.filter(pl.col("boarded") + pl.col("left_behind") > 0)
         counts.append(flow.group_by(index[flow["number"]], "draw").agg(pl.col(_FLOWS).sum()))
     towards = pl.concat(each.platforms.select(*PLATFORM, "towards") for each in timetables)
-    table = rows.join(
-        _compared(counts, ["index"], "stranded", doubt), "index", maintain_order="left"
-    )
+    table = rows.join(_compared(counts, "stranded", doubt), "index", maintain_order="left")
     table = table.join(towards.unique(PLATFORM, keep="first"), PLATFORM, maintain_order="left")
     names = {"boarded": "riders", "stranded": "left_behind", "left_behind": "refusals"}
     sides = ("base_", "")
@@ -149,23 +145,24 @@ def _folded(calls: pl.DataFrame, flow: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _compared(
-    sides: Sequence[pl.DataFrame], key: list[str], name: str, doubt: float
-) -> pl.DataFrame:
-    """Each side's means over the draws, and the `change` in one of them with its interval."""
+def _compared(sides: Sequence[pl.DataFrame], name: str, doubt: float) -> pl.DataFrame:
+    """By `index`: each side's means over the draws, and the `change` in one, with its interval."""
     base, new = sides
-    base = base.select(*key, "draw", pl.col(_FLOWS).name.prefix("base_"))
+    base = base.select("index", "draw", pl.col(_FLOWS).name.prefix("base_"))
     both = new.join(
-        base, [*key, "draw"], "full", coalesce=True, maintain_order="left_right"
+        base, ["index", "draw"], "full", coalesce=True, maintain_order="left_right"
     ).fill_null(0)
     draws, change = max(both["draw"].n_unique(), 2), pl.col("change")
     both = both.with_columns(change=pl.col(name) - pl.col(f"base_{name}"))
     means = (
-        both.with_columns(square=change**2).drop("draw").group_by(key).agg(pl.all().sum() / draws)
+        both.with_columns(square=change**2)
+        .drop("draw")
+        .group_by("index")
+        .agg(pl.all().sum() / draws)
     )
     variance = (pl.col("square") - change**2).clip(0) * (draws + 1) / (draws - 1)
     reach = Z * (variance + (doubt * change) ** 2).sqrt()
     means = means.with_columns(
         low=(change - reach).clip(-pl.col(f"base_{name}")), high=change + reach
     )
-    return means.with_columns(pl.exclude(key).round(3) + 0.0)
+    return means.with_columns(pl.exclude("index").round(3) + 0.0)

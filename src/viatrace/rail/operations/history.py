@@ -16,8 +16,9 @@ from viatrace.io.tables import Source
 from viatrace.rail.inference.known import Known, UsualDay
 from viatrace.rail.inference.network.shares import START_COEFFICIENTS
 from viatrace.rail.inference.network.trellis import REASONS
+from viatrace.rail.inference.wording import first_few
 from viatrace.rail.names import match_names, numbered
-from viatrace.rail.operations.past import direction_among, estimated_capacity
+from viatrace.rail.operations.past import direction_among, estimated_capacity, files_of
 from viatrace.rail.operations.travellers import REPLAYED
 from viatrace.rail.operations.walking import usual_walks
 from viatrace.rail.times import (
@@ -50,9 +51,8 @@ _DAY_TYPES = ["a weekday"] * 5 + ["a Saturday", "a Sunday"]
 class EarlierDays:
     def __init__(self, result: Inference | str | Path) -> None:
         self.result = result if isinstance(result, Inference) else Inference.load(result)
-        summary, folder = self.result.summary, self.result.folder
-        self.name = str(folder or "The history")
-        self.files = [] if folder is None else [str(folder / summary["tables"]["journeys"]["file"])]
+        summary = self.result.summary
+        self.name, self.files = str(self.result.folder or "The history"), files_of(self.result)
         self.zone: str | None = summary["timetable"]["zone"]
         self.estimated = summary.get("estimated", {})
         self.state = self.result.parts.get("state")
@@ -261,9 +261,8 @@ class EarlierDays:
         stations = timetable.stations
         new = np.setdiff1d(np.arange(stations.height), list(self.numbers(timetable).values()))
         if len(new):
-            names = ", ".join(stations["name"][new[:5]]) + " and others" * (len(new) > 5)
             text = "The history lacks {names}. Walks and demand there come from today's taps alone."
-            yield caveat("new_stations", text, names=names)
+            yield caveat("new_stations", text, names=first_few(stations["name"][new]))
 
 
 def _type(day: int) -> str:
@@ -279,9 +278,8 @@ def _covered(tapped: Flags) -> Flags:
     minutes = np.flatnonzero(tapped)
     covered = np.full(len(tapped), len(minutes) > 0)
     gaps = np.diff(minutes, append=minutes[:1] + len(tapped))
-    for minute, gap in zip(
-        minutes[gaps > SILENT_MINUTES], gaps[gaps > SILENT_MINUTES], strict=True
-    ):
+    silent = gaps > SILENT_MINUTES
+    for minute, gap in zip(minutes[silent], gaps[silent], strict=True):
         covered[np.arange(minute + 1, minute + gap) % len(tapped)] = False
     return covered
 

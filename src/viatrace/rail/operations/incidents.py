@@ -16,6 +16,8 @@ ONSET_SHARE, ONSET_S = 1 / 3, 180
 # Deviations, as shares: of any cost, of one on recovered trains, and of time left behind where the
 # capacity is an estimate.
 REPLAY_SD, RECOVERED_SD, CAPACITY_SD = 0.03, 0.08, 0.25
+_TIMES = ["start", "end", "cleared"]
+_HOURS = ["wait_h", "ride_h", "left_behind_h"]
 
 
 def incident_table(
@@ -60,10 +62,6 @@ def incident_table(
         pl.col("delay_h", "low", "high", *_HOURS, "knock_on_h").round(2),
         "doubt",
     )  # fmt: skip
-
-
-_TIMES = ["start", "end", "cleared"]
-_HOURS = ["wait_h", "ride_h", "left_behind_h"]
 
 
 def _origins(lapses: pl.DataFrame) -> pl.DataFrame:

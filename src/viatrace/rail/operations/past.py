@@ -33,19 +33,20 @@ class Past:
     """The days of a result. Every timetable that it gives is on the gates' clock."""
 
     def __init__(self, result: Inference, settings: Settings) -> None:
+        name = result.folder or "This result"
         if "state" not in result.parts:
             raise InputError(
-                f"{result.folder or 'This result'} was made by an earlier viatrace, which did not "
+                f"{name} was made by an earlier viatrace, which did not "
                 "store what a replay needs. Run `viatrace rail run` again, and replay its folder."
             )
         if "entries_only" in result.summary["figures"]:
             raise InputError(
-                f"{result.folder or 'This result'} was made from entries alone, and a replay needs "
+                f"{name} was made from entries alone, and a replay needs "
                 "each rider's own destination and walks. For the loads on other trains, run "
                 "`viatrace rail run` on the same taps with those trains."
             )
         if not any(result.summary["tally"]["journeys"].get(status) for status in REPLAYED):
-            raise InputError(f"{result.folder or 'This result'} has no journey to replay.")
+            raise InputError(f"{name} has no journey to replay.")
         self.result, self.settings, self.state = result, settings, result.parts["state"]
         self.zone: str | None = result.summary["timetable"]["zone"]
         self.spans, self._given = (self._stored(name) for name in ("spans", "calls"))
@@ -53,12 +54,6 @@ class Past:
 
     def _stored(self, name: str) -> pl.DataFrame:
         return self.state.scan(name).collect()
-
-    @property
-    def files(self) -> list[str]:
-        """Those of its folder, if it has one."""
-        folder, summary = self.result.folder, self.result.summary
-        return [] if folder is None else [str(folder / summary["tables"]["journeys"]["file"])]
 
     def open(self, trains: Source, stations: Source | None = None) -> Trains:
         """Read other trains. Times that name no zone are in the run's."""
@@ -84,7 +79,7 @@ class Past:
         calls = self._calls.select(*_CALL, "line", "arrival", "departure")
         return open_trains(calls, Settings(timezone=self.zone))
 
-    def edits_the_run(self, trains: Trains, days_later: int = 0) -> bool:
+    def edits_the_run(self, trains: Trains, days_later: int) -> bool:
         """Whether some trains have more in common with those that `ran` than with those `given`."""
         time = pl.coalesce("departure", "arrival").round(1)
         new, given, ran = (
@@ -246,6 +241,12 @@ class Past:
     @cached_property
     def estimated_capacity(self) -> dict[str, float]:
         return estimated_capacity(self.result)
+
+
+def files_of(result: Inference) -> list[str]:
+    """What stands for a result among a summary's inputs, if it has a folder."""
+    folder = result.folder
+    return [] if folder is None else [str(folder / result.summary["tables"]["journeys"]["file"])]
 
 
 def direction_among(calls: pl.DataFrame, timetable: Timetable) -> pl.Expr:

@@ -9,15 +9,15 @@ from viatrace.rail.times import HOUR_S, as_time
 ON_TIME_S = 300
 # A pair's usual time needs so many journeys in the day, and a buffer time so many in its row.
 MIN_PAIR_JOURNEYS, MIN_BUFFER_JOURNEYS = 5, 10
-PLACES = ["line", "station", "origin", "destination"]
-_LEVELS = {"network": [], "line": PLACES[:1], "station": PLACES[1:2], "pair": PLACES[2:]}
+_PLACES = ["line", "station", "origin", "destination"]
+_LEVELS = {"network": [], "line": _PLACES[:1], "station": _PLACES[1:2], "pair": _PLACES[2:]}
 _MEANS = ["excess_s", *PARTS, "left_behind_s", "crowded_s"]
 _COMPARED = ["riders", "excess_s", "buffer_s", "on_time_share", "crowded_s", "delay_h"]
 
 
 def performance_table(excess: Excess, zone: str | None) -> pl.DataFrame:
     """One day's rows, by hour and, with no `period`, whole."""
-    journey_s, pair = pl.when("own").then("journey_s"), PLACES[2:]
+    journey_s, pair = pl.when("own").then("journey_s"), _PLACES[2:]
     usual_s = pl.when(journey_s.count() >= MIN_PAIR_JOURNEYS).then(journey_s.median())
     riders = excess.riders.with_columns(
         on_time_share=pl.col("excess_s") <= ON_TIME_S,
@@ -38,7 +38,7 @@ def performance_table(excess: Excess, zone: str | None) -> pl.DataFrame:
         both = [_summed(rows, ["level", *keys, *period]) for period in ([], ["period"])]
         tables.append(pl.concat(both, how="diagonal").sort(*keys, "period"))
     table = pl.concat(tables, how="diagonal")
-    return table.select("level", *PLACES, "period", pl.exclude("level", *PLACES, "period"))
+    return table.select("level", *_PLACES, "period", pl.exclude("level", *_PLACES, "period"))
 
 
 def _summed(rows: pl.DataFrame, keys: list[str]) -> pl.DataFrame:

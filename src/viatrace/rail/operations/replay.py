@@ -12,14 +12,16 @@ from viatrace.io.scratch import Scratch
 from viatrace.io.tables import Source
 from viatrace.parallel import map_partitions
 from viatrace.rail.columns import rail_settings
+from viatrace.rail.inference.findings import count_statuses
 from viatrace.rail.operations import answer, appraisal
 from viatrace.rail.operations.closures import closed, read_closures
-from viatrace.rail.operations.past import Past
+from viatrace.rail.operations.past import Past, files_of
 from viatrace.rail.operations.tallies import DayTallies, tally_day
-from viatrace.rail.operations.travel import Stage
+from viatrace.rail.operations.travel import ReplaySetup
 from viatrace.rail.operations.travellers import REPLAYED
 from viatrace.rail.times import date_of, day_number, describe_days
 from viatrace.rail.timetable.capacity import capacity_record, with_capacity
+from viatrace.rail.timetable.repair import SAME_TRAIN_S
 from viatrace.rail.timetable.source import Trains
 from viatrace.settings import DaskClient, DateOrder, documented
 
@@ -65,7 +67,7 @@ def replay(
     past = Past(result if isinstance(result, Inference) else Inference.load(result), settings)
     opened = past.open(trains, stations)
     size, size_files = capacity_record(capacity)
-    account = Account({"result": past.files, "trains": opened.files, **size_files})
+    account = Account({"result": files_of(past.result), "trains": opened.files, **size_files})
     later = _days_later(past, opened, date, account)
     as_ran = past.edits_the_run(opened, later)
     base = past.ran if as_ran else past.given
@@ -75,21 +77,15 @@ def replay(
     closures = read_closures(close, new, past.state.summary["aliases"] | opened.aliases)
     timetables = base, closed(new, closures)
 
-    journeys, weight = past.result.scan("journeys"), pl.col("weight")
-    replayed = pl.col("status").is_in(REPLAYED)
-    sizes = journeys.filter(replayed).select(weight.sum(), each=weight.mean())
+    replayed = past.result.scan("journeys").filter(pl.col("status").is_in(REPLAYED))
+    sizes = replayed.select(pl.sum("weight"), each=pl.mean("weight"))
     riders, each = sizes.collect(engine="streaming").row(0)
     draws = min(max(round(DRAWN_RIDERS / max(riders, 1)), DRAWS[0]), DRAWS[1])
-    job = Stage(past, timetables, demands=[1.0, demand]), draws
-    scratch, days = Scratch("replay", [], settings), list[DayTallies]()
-    for day in map_partitions(tally_day, job, past.days(), settings, "Replaying days"):
-        day.journeys.write_parquet(scratch.path / f"{len(days)}.parquet", compression="lz4")
-        days.append(day._replace(journeys=day.journeys.clear()))
-    others = journeys.filter(~replayed).select(days[0].journeys.columns[:6]).collect()
-    others = pl.concat([days[0].journeys, others], how="diagonal")
-    others.write_parquet(scratch.path / f"{len(days)}.parquet")
-    files = [scratch.path / f"{k}.parquet" for k in range(len(days) + 1)]
-    journeys = pl.scan_parquet(files, glob=False)
+    setup, scratch = (
+        ReplaySetup(past, timetables, demands=[1.0, demand]),
+        Scratch("replay", [], settings),
+    )
+    days, journeys = _replay_days(past, setup, draws, scratch.path)
 
     doubt = appraisal.QUEUE_DOUBT + appraisal.CAPACITY_DOUBT * bool(past.estimated_capacity)
     doubt += appraisal.SAMPLE_DOUBT * (1 - 1 / max(each, 1))
@@ -109,15 +105,11 @@ def replay(
         "stations": places.select("station", "name", "lon", "lat"),
     }
     changes = answer.describe_change(edits, loads, demand, closures, places)
-    counts = journeys.group_by("status").len().collect(engine="streaming")
-    account.tally["journeys"] = dict(
-        counts.sort(-pl.col("len").cast(pl.Int64), "status").iter_rows()
-    )
+    account.tally["journeys"] = count_statuses(journeys)
     copies = [t.summary["repairs"].get("copied_trains", 0) for t in (base, new)]
     if copies[1] > copies[0]:
-        text = (
-            "Trains left out, as each leaves within 20 s of another all along its way: {trains:,}."
-        )
+        text = f"Trains left out, as each leaves within {SAME_TRAIN_S} s of another all along its "
+        text += "way: {trains:,}."
         account.findings.append(caveat("copied_trains", text, trains=copies[1] - copies[0]))
     account.findings += opened.cautions
     said = [
@@ -132,6 +124,24 @@ def replay(
         estimated={"capacity": past.estimated_capacity},
     )
     return Replay(summary, tables, keep=scratch)
+
+
+def _replay_days(
+    past: Past, setup: ReplaySetup, draws: int, folder: Path
+) -> tuple[list[DayTallies], pl.LazyFrame]:
+    """Each day's tallies; and the `journeys` table, which goes to disk a day at a time."""
+    days: list[DayTallies] = []
+    for day in map_partitions(
+        tally_day, (setup, draws), past.days(), past.settings, "Replaying days"
+    ):
+        day.journeys.write_parquet(folder / f"{len(days)}.parquet", compression="lz4")
+        days.append(day._replace(journeys=day.journeys.clear()))
+    others = past.result.scan("journeys").filter(~pl.col("status").is_in(REPLAYED))
+    others = others.select("journey_id", "origin", "destination", "tap_in", "weight", "status")
+    rest = pl.concat([days[0].journeys, others.collect()], how="diagonal")
+    rest.write_parquet(folder / f"{len(days)}.parquet")
+    files = [folder / f"{k}.parquet" for k in range(len(days) + 1)]
+    return days, pl.scan_parquet(files, glob=False)
 
 
 def _days_later(past: Past, trains: Trains, day: date | str | None, account: Account) -> int:

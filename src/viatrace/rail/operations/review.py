@@ -19,7 +19,7 @@ from viatrace.rail.operations.incidents import incident_table
 from viatrace.rail.operations.lapses import find_lapses, hops_of
 from viatrace.rail.operations.past import Past
 from viatrace.rail.operations.performance import day_table, performance_table
-from viatrace.rail.operations.travel import Stage, replay_day
+from viatrace.rail.operations.travel import ReplaySetup, replay_day
 from viatrace.rail.operations.travellers import RiderDay
 from viatrace.rail.times import DAY_S, date_of
 from viatrace.rail.timetable.arrays import Timetable
@@ -45,7 +45,7 @@ def was_a_plan(result: Inference) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class _Review:
-    stage: Stage
+    setup: ReplaySetup
     hops: tuple[pl.DataFrame, pl.DataFrame]
     """As run, and as planned."""
     recovered: pl.DataFrame
@@ -61,7 +61,7 @@ def review(result: Inference, plan: Trains | None, settings: Settings) -> Infere
     scratch = Scratch("review", [], settings)
     recovered = result.scan("trains").filter(pl.col("source").is_in(["recovered", "cancelled"]))
     shared = _Review(
-        Stage(past, [past.ran, planned], informed=False),
+        ReplaySetup(past, [past.ran, planned], informed=False),
         (hops_of(past.ran), hops_of(planned)),
         recovered.select(
             "line", at_s=pl.coalesce("departure", "given_departure").dt.epoch("s").cast(pl.Float64)
@@ -121,12 +121,12 @@ def _review_day(shared: _Review, day: RiderDay) -> tuple[Path, pl.DataFrame, pl.
         check_sortedness=False,
     ).with_columns(recovered=(pl.col("at_s") <= pl.col("end_s") + 1).fill_null(False))  # fmt: skip
 
-    stage = copy(shared.stage)
-    ran, planned = stage.timetables
+    setup = copy(shared.setup)
+    ran, planned = setup.timetables
     if (mended := without_incidents(ran, planned, lapses, near)) is not None:
-        stage.timetables, stage.demands = [ran, planned, mended], [1.0] * 3
+        setup.timetables, setup.demands = [ran, planned, mended], [1.0] * 3
     draws = int(np.clip(DRAWN_JOURNEYS // day.journeys.height, 1, MAX_DRAWS))
-    outcomes = list(zip(*replay_day(stage, day, draws), strict=True))  # [timetable, draw]
+    outcomes = list(zip(*replay_day(setup, day, draws), strict=True))  # [timetable, draw]
     excess = excess_of(day.journeys, ran, outcomes[0], outcomes[1])
     caused = excess if mended is None else excess_of(day.journeys, ran, outcomes[0], outcomes[2])
     owners = blame(lapses, caused, ran)

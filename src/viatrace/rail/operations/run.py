@@ -5,14 +5,14 @@ from dataclasses import replace
 from datetime import date, datetime, time
 from pathlib import Path
 
-from viatrace.errors import InputError, MissingOptionError, option, require_choice
+from viatrace.errors import MissingOptionError, option, require_choice
 from viatrace.io.results import Inference
 from viatrace.io.tables import Source
 from viatrace.io.tables.sources import is_path
 from viatrace.rail.columns import rail_settings
 from viatrace.rail.inference.chaining.destinations import chain_entries
 from viatrace.rail.inference.infer import METHODS, MethodName, solve
-from viatrace.rail.inference.problem import prepare
+from viatrace.rail.inference.problem import prepare, require_expand
 from viatrace.rail.operations.history import EarlierDays
 from viatrace.rail.operations.moment import Moment, read_now
 from viatrace.rail.operations.present import with_service
@@ -72,8 +72,7 @@ def infer(
     """
     settings = rail_settings(locals())
     require_choice("method", method, METHODS)
-    if not 0 < expand < float("inf"):
-        raise InputError(f"{option('expand')} must be a number above 0, not {expand:g}.")
+    require_expand(expand)
     actions = Actions.of(entry, exit)
     if history is not None and now is None:
         cause = f"{option('history')} is for an estimate of the present, which needs its time."

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from viatrace.arrays import Floats, totals
-from viatrace.rail.operations.travel import Passage, Stage, replay_day
+from viatrace.rail.operations.travel import Passage, ReplaySetup, replay_day
 from viatrace.rail.operations.travellers import RiderDay
 from viatrace.rail.times import HOUR_S, QUARTER_S, as_time
 from viatrace.rail.timetable.arrays import Timetable
@@ -35,22 +35,22 @@ class DayTallies(NamedTuple):
     """The variance of the change in hours that comes of the journeys being a sample."""
 
 
-def tally_day(job: tuple[Stage, int], day: RiderDay) -> DayTallies:
-    stage, draws = job
+def tally_day(job: tuple[ReplaySetup, int], day: RiderDay) -> DayTallies:
+    setup, draws = job
     count = day.journeys.height
     measures, calls, sums = [], [list[pl.DataFrame](), []], dict[str, Floats]()
-    passages = replay_day(stage, day, draws)
+    passages = replay_day(setup, day, draws)
     for draw in range(draws):
         sides = next(passages)
         measures += [(draw, name, *both) for name, both in _measures(*sides).items()]
         for name, values in _by_journey(sides[0], sides[1], count).items():
             sums[name] = sums.get(name, 0) + values / draws
-        for tables, side, timetable in zip(calls, sides, stage.timetables, strict=True):
+        for tables, side, timetable in zip(calls, sides, setup.timetables, strict=True):
             tables.append(_by_call(side, timetable).with_columns(draw=pl.lit(draw, pl.Int8)))
         del sides, side  # before the next draw is made
     del passages
     means = day.journeys.hstack(pl.DataFrame(sums))
-    both, weight, zone = pl.col("both"), pl.col("weight"), stage.ran.zone
+    both, weight, zone = pl.col("both"), pl.col("weight"), setup.ran.zone
     status = (
         pl.when(both > 0.5, pl.col("rerouted") > 0).then(pl.lit("rerouted"))
         .when(both > 0.5).then(pl.lit("replayed"))

@@ -16,7 +16,7 @@ from viatrace.rail.operations.walking import Ridden, draw_slowness
 from viatrace.rail.timetable.arrays import Timetable, rare_ends, with_calls
 
 
-class Stage:
+class ReplaySetup:
     """What every day's replay shares. It is sent to each worker, so it holds no riders.
 
     Each timetable has its `demands`, a factor on the riders. Riders who are not `informed` keep
@@ -76,24 +76,24 @@ class _Draw(NamedTuple):
     luck: Floats | None
 
 
-def replay_day(stage: Stage, day: RiderDay, draws: int) -> Iterator[list[Passage]]:
-    """For each draw, what becomes of the riders on each of the stage's timetables."""
-    rng = np.random.default_rng([stage.seed, abs(day.number)])
-    ran = _on_day(stage.ran, day)[0]
-    own = offer.own_routes(day, ran, stage.walks)
-    offers = list(_offers(stage, day, ran, own, rng.random(day.journeys.height)))
+def replay_day(setup: ReplaySetup, day: RiderDay, draws: int) -> Iterator[list[Passage]]:
+    """For each draw, what becomes of the riders on each of the setup's timetables."""
+    rng = np.random.default_rng([setup.seed, abs(day.number)])
+    ran = _on_day(setup.ran, day)[0]
+    own = offer.own_routes(day, ran, setup.walks)
+    offers = list(_offers(setup, day, ran, own, rng.random(day.journeys.height)))
     times = (day.legs[name].to_numpy(writable=True) for name in Ridden._fields[2:])
     ridden = Ridden(own.track.astype(np.int64), own.target.astype(np.int64), *times)
     for _ in range(draws):
-        copies = draw_copies(day.journeys, stage.demands, rng)
+        copies = draw_copies(day.journeys, setup.demands, rng)
         start = starts_of(np.diff(own.leg_start)[copies.journey])
         others = rng.standard_normal(start[-1] - len(own.track))
         draw = _Draw(
             copies,
             np.concatenate([draw_slowness(ran.service, ridden, own.walks, rng), others]),
             start[:-1] - own.leg_start[copies.journey],
-            rng.random(len(copies.journey)) < stage.picky_share,
-            rng.random(LUCK_DRAWS) if stage.mingled else None,
+            rng.random(len(copies.journey)) < setup.picky_share,
+            rng.random(LUCK_DRAWS) if setup.mingled else None,
         )
         yield [_travel(each, draw, w) for each, w in zip(offers, copies.weight, strict=True)]
 
@@ -148,20 +148,20 @@ def _calls_not_made(calls: pl.DataFrame) -> pl.DataFrame:
 
 
 def _offers(
-    stage: Stage, day: RiderDay, ran: Timetable, own: Intentions, luck: Floats
+    setup: ReplaySetup, day: RiderDay, ran: Timetable, own: Intentions, luck: Floats
 ) -> Iterator[_DayTrains]:
     tap_in_s, egress_s = (day.journeys[name].to_numpy() for name in ("tap_in", "egress_s"))
     was_s = offer.unhindered_s(ran, own, tap_in_s)
-    for whole in stage.timetables:
+    for whole in setup.timetables:
         timetable, calls, turns = _on_day(whole, day)
-        meant = own if whole is stage.ran else offer.own_routes(day, timetable, own)
-        now_s = was_s if whole is stage.ran else offer.unhindered_s(timetable, meant, tap_in_s)
+        meant = own if whole is setup.ran else offer.own_routes(day, timetable, own)
+        now_s = was_s if whole is setup.ran else offer.unhindered_s(timetable, meant, tap_in_s)
         choosing = np.isinf(now_s) | np.isnan(egress_s)
-        if stage.informed:
+        if setup.informed:
             choosing |= now_s > was_s + offer.WORSE_TODAY_S
             choosing |= meant.cost_s > own.cost_s + offer.WORSE_USUALLY_S
         meant = offer.choose_again(
-            day, timetable, meant, np.flatnonzero(choosing), luck, stage.walks, stage.coefficients
+            day, timetable, meant, np.flatnonzero(choosing), luck, setup.walks, setup.coefficients
         )
         pace = np.where(np.isnan(egress_s), 1, egress_s / np.exp(own.exit_centre))
         meant = meant._replace(rerouted=meant.rerouted & ~np.isnan(egress_s))

@@ -68,8 +68,7 @@ def measure(result: Inference, sums: Mapping[str, float]) -> dict[str, Any]:
 
 def headlines(result: Inference, figures: Mapping[str, Any]) -> Iterator[Finding]:
     several = "days" in result.tables
-    names = dict(result.stations.select("station", "name").iter_rows())
-    words, incidents = Wording(names, "%Y-%m-%d %H:%M" if several else "%H:%M"), result.incidents
+    words, incidents = Wording(result.stations, with_dates=several), result.incidents
     if not figures["riders"]:
         return
     sample = result.summary["figures"]["sample"]

@@ -20,6 +20,8 @@ Queue = Literal["orderly", "mingled"]
 # Each peak's hour, deviation in hours, and riders an hour relative to the middle of the day.
 PEAKS = ((8.1, 0.65, 4.0), (17.9, 0.9, 3.0))
 FIRST_HOUR, LAST_HOUR = 5.5, 23.0
+# From this hour, journeys follow the evening's demand.
+HOMEWARD_HOUR = 13
 # Deviations in log time: between riders, and by chance.
 PACE_SPREAD, WALK_SPREAD = 0.15, 0.2
 # A far exit takes this much longer, and this share of riders use it.
@@ -29,6 +31,7 @@ LINGER_SHARE, LINGER_S = 0.01, 300.0
 PICKY_SHARE = 0.2
 # Riders judge a route's cost with an error of this scale.
 PERCEPTION_S = 150.0
+# Added to a route's cost for each hour without its trains.
 NOT_RUNNING_S = 1e5
 WALK_FACTORS = (0.2, 5)
 
@@ -123,7 +126,7 @@ def draw_crowd(
     morning, evening = (
         rng.choice(demand.size, count, p=demand.ravel() / demand.sum()) for demand in town.demands()
     )
-    early = tap_in_s - day.midnight_s < 13 * HOUR_S
+    early = tap_in_s - day.midnight_s < HOMEWARD_HOUR * HOUR_S
     pair, card = np.where(early, morning, evening), np.full(count, -1)
     pace, picky = rng.lognormal(0, PACE_SPREAD, count), rng.random(count) < PICKY_SHARE
     fare_class, chance = np.zeros(count, np.int64), rng.random(count)

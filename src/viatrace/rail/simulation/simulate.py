@@ -154,16 +154,7 @@ def simulate(
     )  # fmt: skip
     counts = sum(map_partitions(simulate_day, world, open_days, settings, "Simulating days"))
 
-    tables: dict[str, pl.DataFrame | pl.LazyFrame] = {
-        name: pl.scan_parquet(
-            [scratch.path / f"{name}{day.number}.parquet" for day in open_days], glob=False
-        )
-        for name in ("taps", "legs")
-    }
-    if not exits:
-        whole = tables["taps"]
-        tables["journeys"] = whole.drop("card_id", strict=False)
-        tables["taps"] = whole.drop("destination", "tap_out")
+    tables = _rider_tables(scratch.path, open_days, exits=exits)
     tables |= _call_tables(running, np.asarray(counts))
     due = (given if plan is None else planned).describe_calls()
     tables["plan"] = fold_portions(due, []).select(_CALLS)
@@ -178,11 +169,12 @@ def simulate(
         findings.append(caveat("gave_up", text, riders=outcomes["gave_up"]))
     tally = {"trains": given.summary["tally"], "riders": outcomes}
     account = Account(files, tally, list(opened.cautions))
-    own = {"riders": riders, "days": len(open_days), "delay_s": delay_s, "step_s": step_s}
-    own |= {"returning": returning, "day_seed": day_seed}  # type: ignore[dict-item]
-    own |= {"demand_spread": demand_spread} if demand_spread else {}
-    own |= {} if exits else {"exits": exits}
-    summary = account.summary(settings.recorded(**own, **size, **vars(behaviour)), findings)
+    recorded = settings.recorded(
+        riders=riders, days=len(open_days), delay_s=delay_s, step_s=step_s, returning=returning,
+        day_seed=day_seed, demand_spread=demand_spread or None, exits=None if exits else False,
+        **size, **vars(behaviour),
+    )  # fmt: skip
+    summary = account.summary(recorded, findings)
     return RailSimulation(summary, tables, keep=scratch)
 
 
@@ -249,6 +241,20 @@ def _default_capacity(planned: Timetable, town: Town, day: Day, riders: int) -> 
     times_s, below = day.profile()
     rate = np.diff(below) / np.diff(times_s)
     return crowded_capacity(planned, town, times_s[rate.argmax()], riders * rate.max())
+
+
+def _rider_tables(
+    folder: Path, days: list[Day], *, exits: bool
+) -> dict[str, pl.DataFrame | pl.LazyFrame]:
+    """Where the gates record no exits, the whole `journeys` are a truth of their own."""
+    taps, legs = (
+        pl.scan_parquet([folder / f"{name}{day.number}.parquet" for day in days], glob=False)
+        for name in ("taps", "legs")
+    )
+    if exits:
+        return {"taps": taps, "legs": legs}
+    journeys = taps.drop("card_id", strict=False)
+    return {"taps": taps.drop("destination", "tap_out"), "legs": legs, "journeys": journeys}
 
 
 def _call_tables(running: Running, counts: Ints) -> dict[str, pl.DataFrame]:

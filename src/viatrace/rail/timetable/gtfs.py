@@ -71,8 +71,10 @@ def read_gtfs(root: Path | zipfile.Path, name: str, settings: Settings) -> Train
 
     days = running["day"].unique().sort().to_list()
     files = tuple(dict.fromkeys(file for table in tables.values() for file in table.files))
-    places, _, aliases, links, bans = stations
-    return Trains(name, files, zone, days, rows_on, tally, places, False, links, bans, aliases)
+    return Trains(
+        name, files, zone, days, rows_on, tally, stations.places,
+        logged=False, links=stations.links, bans=stations.bans, aliases=stations.aliases,
+    )  # fmt: skip
 
 
 def _read(root: Path | zipfile.Path, name: str, file: str, settings: Settings) -> Table:

@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
+from viatrace.arrays import Floats, Ints
 from viatrace.rail.names import match_names
 from viatrace.rail.times import HOUR_S
 from viatrace.rail.timetable.calls import following
@@ -35,6 +36,11 @@ RECENT_HEADWAYS, ENDED_HEADWAYS = 5, 3
 ENOUGH_AHEAD_S = 2_400
 # A logged stand or hop that is this much longer than usual was a hold, which no template repeats.
 HELD_S = 60
+# A log ends with the taps if a spell of this length, so long after them, has under this share of
+# the calls of the spell before their end.
+SPELL_S, AFTER_S, ENDED_SHARE = 600, 1_500, 0.8
+# A normal variable's deviation is this many times its mean distance; none counts for more seconds.
+SD_PER_MEAN, MAX_STRAY_S = 1.25, 120
 _TRAIN = ["day", "series", "train_id"]
 _HOP = ["before", "station"]
 
@@ -91,7 +97,7 @@ def projected(
     seen: pl.DataFrame,
     plan: pl.DataFrame | None,
     now_s: float,
-    ahead_s: float = AHEAD_S,
+    ahead_s: float,
 ) -> Trains:
     """Trains of the rows `seen`, and of what should follow them. `plan` is from `templates`."""
     recent = seen.filter((pl.col("departure") > now_s - 3 * AHEAD_S).fill_null(True))
@@ -186,7 +192,7 @@ def _running(
         .filter(
             pl.col("overdue_s") < WITHDRAWN_S,
             (pl.col("passed_s") <= pl.col("arrival")).fill_null(True) | (pl.col("overdue_s") == 0),
-            pl.col(_TRAIN[-1]).is_last_distinct().over("day", "series"),
+            pl.col("train_id").is_last_distinct().over("day", "series"),
         )
     )
     overdue_s, due_s = pl.col("overdue_s"), pl.col("due_s")
@@ -251,11 +257,8 @@ def _repeated(
     calls: pl.DataFrame, pattern: pl.DataFrame, now_s: float, ahead_s: float
 ) -> pl.DataFrame:
     """Further trips from each place where some have lately begun."""
-    start, first, time = (
-        ["line", "station", "onward"],
-        pl.col("before").is_null(),
-        pl.col("arrival"),
-    )
+    start = ["line", "station", "onward"]
+    first, time = pl.col("before").is_null(), pl.col("arrival")
     usable = pattern.filter(first, "usable")
     latest = usable.group_by(start).agg(pl.col("trip").sort_by(time).last(), from_s=time.max())
     lone = (
@@ -312,7 +315,7 @@ def _in_turn(future: pl.DataFrame) -> pl.DataFrame:
     late = ((future["held_s"] > 0) | (future["late_s"] > MIN_HEADWAY_S)).to_numpy()[order]
     spacing_s = np.cumsum(np.where(late | np.roll(late, 1), MIN_HEADWAY_S, gap_s))
 
-    def running_max(values: np.ndarray, group: np.ndarray) -> np.ndarray:
+    def running_max(values: Floats, group: Ints) -> Floats:
         frame = pl.DataFrame({"value": values, "group": group})
         return frame.select(pl.col("value").cum_max().over("group")).to_numpy()[:, 0]
 
@@ -343,7 +346,8 @@ def _wander(calls: pl.DataFrame, plan: pl.DataFrame, now_s: float) -> tuple[floa
     late_s = (pl.col("departure") - pl.col("due")).filter(pl.col("before").is_null())
     strays = late_s, pl.col("took_s") - pl.col("usual_s")
     # From the mean distance, so that one held train does not count for many.
-    found = (both.select(1.25 * (s - s.median()).abs().clip(0, 120).mean()).item() for s in strays)
+    distances = ((s - s.median()).abs().clip(0, MAX_STRAY_S) for s in strays)
+    found = (both.select(SD_PER_MEAN * s.mean()).item() for s in distances)
     start_s, hop_s = (usual if s is None else s for s, usual in zip(found, WANDER_S, strict=True))
     return start_s, hop_s
 
@@ -352,8 +356,8 @@ def carried_on(trains: Trains, spans: pl.DataFrame, zone: str | None, until_s: f
     """A log that ends with the taps, with the trains that its last riders were waiting for."""
     rows, time = trains.rows_in(spans, zone), pl.coalesce("departure", "arrival")
     before, after = (
-        rows.filter(time.is_between(until_s + s, until_s + s + 600)).height for s in (-600, 1_500)
+        rows.filter(time.is_between(from_s, from_s + SPELL_S)).height
+        for from_s in (until_s - SPELL_S, until_s + AFTER_S)
     )
-    return (
-        projected(trains, rows, None, until_s) if trains.logged and after < 0.8 * before else trains
-    )
+    ends = trains.logged and after < ENDED_SHARE * before
+    return projected(trains, rows, None, until_s, AHEAD_S) if ends else trains

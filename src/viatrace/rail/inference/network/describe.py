@@ -68,13 +68,13 @@ def describe(learner: Learner, progress: Progress) -> FittedMethod:
         timetable,
         changes,
         cells,
-        explained.trust(cells, timetable, changes, delays),
-        learner.shift_s(parameters),
-        parameters.gate_s,
-        parameters.pace,
-        summary,
-        list(_findings(summary, words)),
-        {
+        trust=explained.trust(cells, timetable, changes, delays),
+        shift_s=learner.shift_s(parameters),
+        gate_s=parameters.gate_s,
+        paces=parameters.pace,
+        summary=summary,
+        findings=list(_findings(summary, words)),
+        learned={
             "coefficients": parameters.coefficients.tolist(),
             "offsets_s": parameters.offset_s.tolist(),
         },
@@ -107,9 +107,9 @@ def _line_offsets(timetable: Timetable, offset_s: Floats, words: Wording) -> dic
 
 
 def _findings(estimated: dict[str, Any], words: Wording) -> Iterator[Finding]:
-    def listed(offsets_s: dict[str, float], above: str, below: str) -> str:
-        words = (f"{k} ({abs(s):.0f} s {above if s > 0 else below})" for k, s in offsets_s.items())
-        return "; ".join(words)
+    def named(offsets_s: dict[str, float], above: str, below: str) -> str:
+        parts = (f"{k} ({abs(s):.0f} s {above if s > 0 else below})" for k, s in offsets_s.items())
+        return "; ".join(parts)
 
     offset_s = estimated["train_offset_s"]
     if abs(offset_s) > max(OFFSETS_S) + HOUR_S / 30:
@@ -120,13 +120,7 @@ def _findings(estimated: dict[str, Any], words: Wording) -> Iterator[Finding]:
         )
         hours = abs(offset_s) / HOUR_S
         way = "ahead of" if offset_s > 0 else "behind"
-        yield caveat(
-            "clock_hour",
-            text,
-            hours=hours,
-            s="s" * (f"{hours:.2g}" != "1"),
-            way=way,
-        )
+        yield caveat("clock_hour", text, hours=hours, s="s" * (f"{hours:.2g}" != "1"), way=way)
     elif offset_s:
         text = (
             "By the gates' clock, trains ran about {seconds:.0f} s {way} than their times say; "
@@ -134,7 +128,7 @@ def _findings(estimated: dict[str, Any], words: Wording) -> Iterator[Finding]:
         )
         way = "later" if offset_s > 0 else "earlier"
         yield note("train_offset", text, seconds=abs(offset_s), way=way)
-    if lines := listed(estimated["line_offsets_s"], "later", "earlier"):
+    if lines := named(estimated["line_offsets_s"], "later", "earlier"):
         text = "Some lines' times are moved against the rest: {lines}."
         yield note("line_offsets", text, lines=lines)
     if estimated["planned_times"]:
@@ -144,7 +138,7 @@ def _findings(estimated: dict[str, Any], words: Wording) -> Iterator[Finding]:
         )
         yield caveat("planned_times", text, seconds=estimated["delay_sd_s"])
     gates_s = {words.station(k): s for k, s in estimated["gate_offsets_s"].items()}
-    if gates := listed(gates_s, "behind", "ahead"):
+    if gates := named(gates_s, "behind", "ahead"):
         text = "Gate clocks look wrong, and are corrected, at {stations}."
         yield note("gate_offsets", text, stations=gates)
 

@@ -12,6 +12,7 @@ from viatrace.errors import InputError, MissingOptionError, option
 from viatrace.io.results import Inference
 from viatrace.io.tables import Source
 from viatrace.rail.columns import rail_settings
+from viatrace.rail.inference.problem import require_expand
 from viatrace.rail.operations.history import EarlierDays
 from viatrace.rail.operations.live.clock import Clock
 from viatrace.rail.operations.live.gates import KEPT_S, GateFeed
@@ -60,8 +61,7 @@ class Live:
         workers: int | None = None,
     ) -> None:
         settings = rail_settings(locals())
-        if not 0 < expand < float("inf"):
-            raise InputError(f"{option('expand')} must be a number above 0, not {expand:g}.")
+        require_expand(expand)
         self._history = earlier = EarlierDays(history)
         self._clock = Clock(timezone or earlier.zone, 0 if date is None else day_number(date))
         self._settings = settings = replace(settings, timezone=self._clock.zone)

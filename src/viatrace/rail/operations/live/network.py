@@ -48,15 +48,17 @@ class DayNetwork:
         settings, network = moment.settings, trains.lay_out(span, zone)
         stations = network.stations["station"]
         pairs, scratch = np.arange(len(stations) ** 2), Scratch("live", [], settings)
-        days = Days(scratch.path, "The taps", [], zone, True, False, span["day"].to_list())
         steps_s = tuple(moment.history.estimated.get("tap_steps_s", (0, 0)))
         none = as_taps(pl.DataFrame(schema=dict.fromkeys(_TAPS, pl.Int32)), zone)
+        journeys = Journeys([], 0, 0 * pairs, none, steps_s, Matches({}, {}, {}), kinds=[None])
+        days = Days(
+            scratch.path, "The taps", files=[], zone=zone, dated=True, weighted=False,
+            days=span["day"].to_list(), exits=moment.history.gated,
+        )  # fmt: skip
         problem = Problem(
-            network,
-            find_routes(network, pairs, settings),
-            Journeys([], 0, 0 * pairs, none, steps_s, Matches({}, {}, {}), [None]),
-            replace(days, exits=moment.history.gated),
-            True, {}, {}, (), scratch, settings, trains, span, expand,
+            network, find_routes(network, pairs, settings), journeys, days,
+            dated=True, inputs={}, recorded={}, cautions=(), scratch=scratch, settings=settings,
+            trains=trains, spans=span, expand=expand,
         )  # fmt: skip
         learner = Learner.of(moment.informed(problem))
         parameters = assumed(learner)
