@@ -9,7 +9,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import viatrace
-from tests.rail.builders import at, journeys, service
+from tests.rail.builders import at, crossing, journeys, service
 from viatrace import rail
 from viatrace.errors import InputError
 from viatrace.rail.operations.moment import read_now
@@ -217,6 +217,14 @@ def test_a_past_hold_is_not_forecast_again(times, of_history):
     found = _few_riders(log, 5_350, **options)
     trains = [train for (train, station), s in found.items() if station == "A" and s > 5_350]
     assert {found[train, "D"] - found[train, "A"] for train in trains} == {450}
+
+
+def test_a_planned_train_does_not_wait_for_its_namesake_on_another_line():
+    plan = crossing().with_columns(pl.col("train_id").str.slice(1))
+    taps = journeys(("A", 100, "C", 700), ("A", 1_150, "D", 4_000))
+    ran = rail.infer(taps, plan, plan=plan, now=at(1_550)).trains
+    calls = ["train_id", "line", "station", "arrival"]
+    assert sorted(ran[calls].rows()) == sorted(plan[calls].rows())
 
 
 def test_with_no_plan_trains_go_on_at_the_latest_headway():

@@ -9,6 +9,7 @@ import polars as pl
 from viatrace.errors import InputError, option
 from viatrace.io.tables import Column, Schema, Source, files_on_disk, read_table
 from viatrace.rail.columns import LINE_NAMES, TRAIN_NAMES
+from viatrace.rail.inputs import completed
 from viatrace.rail.names import match_names, without_placeholders
 from viatrace.rail.timetable.arrays import Timetable
 from viatrace.settings import Settings
@@ -45,20 +46,37 @@ def with_capacity(
     table = read_table(capacity, CAPACITIES, settings)
     if (bad := table.frame.filter(pl.col("capacity").fill_null(0) <= 0)).height:
         raise table.error(bad["row"][0], "capacity must be a number above 0.")
-    keys = {"train_id": timetable.calls["train_id"], "line": timetable.of_calls("line")}
-    rows, given = table.frame, []
-    for name in [name for name in keys if name in rows]:
-        rows = rows.with_columns(without_placeholders(name))
-        riders = dict(rows.select(name, "capacity").drop_nulls().iter_rows())
-        if name == "line":
-            lines = match_names(riders, {line: line for line in timetable.line_names}).station
-            riders = {line: riders[spelled] for spelled, line in lines.items()}
-        given.append(keys[name].replace_strict(riders, default=None, return_dtype=pl.Float64))
-        rows = rows.filter(pl.col(name).is_null())
-    if not any(column.count() for column in given):
+    calls = timetable.calls.with_columns(timetable.of_calls("line"))
+    stated = _stated(completed(table.frame, CAPACITIES), calls)
+    if not stated.count():
         raise InputError(
             f"{table.name}: names no train or line of the train times. Give `capacity` with "
             f"`train_id` or `line`; the lines are {', '.join(timetable.line_names[:20])}."
         )
-    calls = timetable.calls.with_columns(capacity=pl.coalesce(*given, "capacity"))
+    calls = timetable.calls.with_columns(capacity=pl.coalesce(stated, "capacity"))
     return replace(timetable, calls=calls)
+
+
+def _stated(rows: pl.DataFrame, calls: pl.DataFrame) -> pl.Series:
+    """By call: the capacity of its train on its line, or else of its train, or else of its line.
+
+    Each line may number its own trains. One that runs through onto another keeps its capacity.
+    """
+    rows, own = rows.with_columns(without_placeholders("train_id", "line")), ["train_id", "line"]
+    names = match_names(rows["line"].drop_nulls(), {line: line for line in calls["line"].unique()})
+    rows = rows.with_columns(pl.col("line").replace(names.station))
+
+    def of_calls(rows: pl.DataFrame, key: list[str]) -> pl.Series:
+        last = rows.unique(key, keep="last")
+        return calls.select(key).join(last, key, "left", maintain_order="left")["capacity"]
+
+    on_its_line = pl.lit(of_calls(rows, own)).alias("stated")
+    stated = pl.coalesce(
+        "stated",
+        pl.col("stated").max().over("run", "train_id"),
+        of_calls(
+            rows.join(calls.select(own).unique(), own, "anti", maintain_order="left"), ["train_id"]
+        ),
+        of_calls(rows.filter(pl.col("train_id").is_null()), ["line"]),
+    )
+    return calls.with_columns(on_its_line).select(stated).to_series()

@@ -151,7 +151,8 @@ def _with_templates(
     usable = pattern.filter("usable") if "usable" in pattern else pattern
     offered = usable.select("train_id", "line", *_HOP, like="place", due="arrival").sort("due")
     last, found = last.sort("arrival", "place"), []
-    for keys in [["train_id"]] * planned + [["line"], []]:
+    ids = ["train_id", *["line"] * (pattern["series"] == pattern["line"]).any()]
+    for keys in [ids] * planned + [["line"], []]:
         keys = [*keys, "station"] if "train_id" in keys else [*keys, *_HOP]
         sides = (
             side.select(*keys, *own).with_columns(pl.col(keys).fill_null(""))
@@ -176,6 +177,7 @@ def _running(
         onward=like["onward"],
         end=ends[last["like"]],
         chain=like["run"],
+        plan_series=like["series"],
         stands=~dwells
         & (dwell_s > 0)
         & like["onward"].is_not_null()
@@ -198,7 +200,7 @@ def _running(
     overdue_s, due_s = pl.col("overdue_s"), pl.col("due_s")
     held_s = (STILL_HELD * overdue_s).clip(0, MAX_STILL_HELD_S) + (overdue_s > 0)
     future = last.select(
-        *_TRAIN, "line", "capacity", "block", "chain", "trip", "stands", "like",
+        *_TRAIN, "line", "capacity", "block", "chain", "plan_series", "trip", "stands", "like",
         first="sequence",
         came_s="arrival",
         late_s=pl.col("leaves") - due_s + overdue_s,
@@ -237,8 +239,9 @@ def _starting(
         .filter((due_s > now_s) | (due_s - MIN_HEADWAY_S > pl.col("begun_s")).fill_null(True))
     )
     # A trip cannot begin before its train has ended the one before.
-    free = running.group_by("train_id").agg(free_s=(pl.col("arrival") + pl.col("held_s")).max())
-    firsts = firsts.join(free, "train_id", "left").select(
+    free_s = (pl.col("arrival") + pl.col("held_s")).max()
+    free = running.group_by("train_id", series="plan_series").agg(free_s=free_s)
+    firsts = firsts.join(free, ["train_id", "series"], "left", nulls_equal=True).select(
         "trip", late_s=(pl.max_horizontal("free_s", now_s + 1) - pl.col("arrival")).clip(0)
     )
     votes = pl.DataFrame({"line": like["line"], "today": last["line"]})
