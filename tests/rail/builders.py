@@ -61,6 +61,25 @@ def riders_of(trains, first, origin, last, destination, count=1, seed=0):
     ]
 
 
+def as_single_taps(table, card):
+    """Each journey's entry and any exit, by a `card`, with the table's other columns."""
+    ends = {"in": ("origin", "tap_in"), "out": ("destination", "tap_out")}
+    own = pl.exclude("journey_id", "card_id", *ends["in"], *ends["out"])
+    return pl.concat(
+        table.select(own, card_id=card, time=time, station=station, action=pl.lit(action))
+        for action, (station, time) in ends.items()
+    ).drop_nulls(["time", "station"])
+
+
+def said(result):
+    """Its findings by code."""
+    return {finding.code: finding for finding in result.findings}
+
+
+def codes(result):
+    return said(result).keys()
+
+
 def trains_ridden(result):
     """Each journey's trains, by its id."""
     return dict(result.legs.group_by("journey_id").agg("train_id").iter_rows())

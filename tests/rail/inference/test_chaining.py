@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 from scipy.sparse import csc_array
 
-from tests.rail.builders import at, crossing
+from tests.rail.builders import at, codes, crossing
 from viatrace import InputError, rail, report
 from viatrace.rail.inference import metrics
 from viatrace.rail.inference.chaining.links import CLOSING, NONE, ONWARD, Links
@@ -36,10 +36,6 @@ def judged(sim, result):
     right = found["destination"] == found["destination_true"]
     bins = metrics.calibration(found["destination_probability"].to_numpy(), right.to_numpy())
     return right.mean(), metrics.calibration_error(bins)
-
-
-def codes(result):
-    return {finding.code for finding in result.findings}
 
 
 @pytest.mark.parametrize("seed", range(5))

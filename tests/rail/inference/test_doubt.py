@@ -6,13 +6,9 @@ import numpy as np
 import polars as pl
 import pytest
 
-from tests.rail.builders import at, journeys, scores, service
+from tests.rail.builders import at, journeys, said, scores, service
 from viatrace import rail
 from viatrace.errors import InputError
-
-
-def said(result):
-    return {finding.code: finding for finding in result.findings}
 
 
 def overconfidence(sim, taps, trains):

@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from tests.rail.builders import service, trains_ridden
+from tests.rail.builders import said, service, trains_ridden
 from viatrace import rail
 from viatrace.rail.inference.network.recovery import paths
 from viatrace.rail.inference.network.recovery.exits import TICK_S
@@ -28,10 +28,6 @@ def changed(result, change):
 def share_right(result, sim, riders=None):
     true, found = trains_ridden(sim), trains_ridden(result)
     return np.mean([found.get(k) == true[k] for k in (true if riders is None else riders)])
-
-
-def said(result):
-    return {finding.code: finding for finding in result.findings}
 
 
 @pytest.fixture(scope="module")

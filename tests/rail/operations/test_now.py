@@ -9,7 +9,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import viatrace
-from tests.rail.builders import at, crossing, journeys, service
+from tests.rail.builders import as_single_taps, at, codes, crossing, journeys, service
 from viatrace import rail
 from viatrace.errors import InputError
 from viatrace.rail.operations.moment import read_now
@@ -37,12 +37,7 @@ def so_far(taps, now=NOW):
 
 
 def single(taps):
-    ends = {"in": ("origin", "tap_in"), "out": ("destination", "tap_out")}
-    card = "04A3F2B1" + pl.col("journey_id")
-    return pl.concat(
-        taps.select(card_id=card, station=station, time=when, action=pl.lit(action))
-        for action, (station, when) in ends.items()
-    ).drop_nulls()
+    return as_single_taps(taps, "04A3F2B1" + pl.col("journey_id"))
 
 
 def against_truth(loads, today, first, last):
@@ -53,10 +48,6 @@ def against_truth(loads, today, first, last):
     error, total = both["load"] - both["true"], both["true"].sum()
     held = both["true"].is_between(both["low"].round(), both["high"].round()).mean()
     return error.abs().sum() / total, error.sum() / total, held
-
-
-def codes(result):
-    return {finding.code for finding in result.findings}
 
 
 def test_loads_follow_today_and_not_the_history(present, today, inferred):

@@ -6,7 +6,7 @@ import pytest
 from polars.testing import assert_frame_equal
 from typer.testing import CliRunner
 
-from tests.rail.builders import at, crossing, service, stop_times, train, write_feed
+from tests.rail.builders import at, codes, crossing, service, stop_times, train, write_feed
 from tests.report.builders import titles, words_of
 from viatrace import InputError, load, rail, report
 from viatrace.cli import app
@@ -38,16 +38,12 @@ def measure(replayed, name, column="change"):
     return replayed.appraisal.filter(measure=name)[column].item()
 
 
-def codes(replayed):
-    return [finding.code for finding in replayed.findings]
-
-
 def assert_unchanged(replayed):
     for table in replayed.appraisal, replayed.loads, replayed.platforms:
         assert table.height
         assert table.select(pl.all_horizontal(pl.col("change", "low", "high") == 0).all()).item()
     assert set(replayed.journeys["change_s"].drop_nulls()) == {0}
-    assert codes(replayed)[0] == "no_change"
+    assert replayed.findings[0].code == "no_change"
 
 
 def test_the_same_trains_change_nothing_whatever_their_ids_and_order(run):

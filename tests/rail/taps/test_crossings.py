@@ -5,7 +5,7 @@ from datetime import timedelta
 import polars as pl
 import pytest
 
-from tests.rail.builders import at, service, time_of, trains_ridden
+from tests.rail.builders import as_single_taps, at, service, time_of, trains_ridden
 from viatrace import rail
 
 TRAINS = pl.concat([service("L", "ABC", 30), service("M", "PQR", 30)])
@@ -22,12 +22,8 @@ def rows(*rides):
     return pl.DataFrame(list(rides), columns, orient="row")
 
 
-def single(journeys):
-    ends = {"in": ("origin", "tap_in"), "out": ("destination", "tap_out")}
-    return pl.concat(
-        journeys.select("card_id", station=s, time=t, action=pl.lit(a))
-        for a, (s, t) in ends.items()
-    )
+def single(taps):
+    return as_single_taps(taps, "card_id")
 
 
 @pytest.mark.parametrize("layout", [pl.DataFrame, single])

@@ -1,7 +1,7 @@
 import polars as pl
 import pytest
 
-from tests.rail.builders import START, at, journeys, lay_out, service
+from tests.rail.builders import START, as_single_taps, at, journeys, lay_out, service
 from viatrace.errors import InputError, MissingOptionError
 from viatrace.rail.taps.actions import Actions
 from viatrace.rail.taps.blocks import load_open, make_blocks
@@ -21,12 +21,8 @@ def split(taps, folder, until_s=None, actions=Actions()):  # noqa: B008
     return days, pl.concat(days.journeys(day) for day in days.days).collect()
 
 
-def single(table):
-    ends = [("origin", "tap_in", "in"), ("destination", "tap_out", "out")]
-    return pl.concat(
-        table.select(card_id="card" + pl.col("journey_id"), time=t, station=s, action=pl.lit(a))
-        for s, t, a in ends
-    ).drop_nulls()
+def single(taps):
+    return as_single_taps(taps, "card" + pl.col("journey_id"))
 
 
 def up_to(table, until_s):

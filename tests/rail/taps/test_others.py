@@ -3,7 +3,7 @@
 import polars as pl
 import pytest
 
-from tests.rail.builders import at, crossing, lay_out
+from tests.rail.builders import as_single_taps, at, crossing, lay_out
 from viatrace import InputError, rail
 from viatrace.rail.taps.actions import Actions
 from viatrace.rail.taps.blocks import make_blocks
@@ -23,14 +23,7 @@ def taps():
 
 
 def single(taps):
-    ends = {"in": ("origin", "tap_in"), "out": ("destination", "tap_out")}
-    own = pl.exclude("journey_id", "card_id", *ends["in"], *ends["out"])
-    return pl.concat(
-        taps.select(
-            own, card_id="SECRET" + pl.col("journey_id"), station=s, time=t, action=pl.lit(a)
-        )
-        for a, (s, t) in ends.items()
-    )
+    return as_single_taps(taps, "SECRET" + pl.col("journey_id"))
 
 
 def blocks(taps, folder, by=None):

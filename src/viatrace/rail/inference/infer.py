@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import polars as pl
 
-from viatrace.io.results import Account, Finding, Inference
+from viatrace.io.results import Account, Inference
 from viatrace.rail.inference import findings, running, tables
 from viatrace.rail.inference.assignment import FittedMethod, Method
 from viatrace.rail.inference.chaining.findings import as_entries_only
@@ -93,7 +93,17 @@ def solve(problem: Problem, method: str, fitted: FittedMethod) -> Inference:
     said += findings.cautions(problem, journeys, calls)
     if problem.chained:
         said = as_entries_only(problem, found, figures, said)
-    summary = _summary(problem, method, fitted, tally, figures, said)
+    network = dict(timetable.summary)
+    tallies = {"taps": days.tally(tally), "journeys": tally, "trains": network.pop("tally")}
+    summary = Account(problem.inputs, dict(tallies)).summary(
+        {"method": method, "expand": expand, **problem.recorded},
+        said,
+        figures=figures,
+        estimated={"tap_steps_s": problem.journeys.steps_s, **fitted.summary},
+        timetable={**network, "zone": timetable.zone, "dated": problem.dated},
+        station_variants=problem.journeys.names.variants,
+        unknown_stations=problem.journeys.names.unknown,
+    )
     return Inference(summary, found, {"state": state_of(problem, fitted)}, keep=problem.scratch)
 
 
@@ -103,24 +113,3 @@ def _as_unpunctual_as_found(problem: Problem, fitted: FittedMethod) -> Problem:
         return problem
     wander_s = stray_s, max(HOP_STRAY * stray_s, problem.trains.wander_s[1])
     return replace(problem, trains=replace(problem.trains, wander_s=wander_s))
-
-
-def _summary(
-    problem: Problem,
-    method: str,
-    fitted: FittedMethod,
-    tally: dict[str, int],
-    figures: dict[str, Any],
-    said: list[Finding],
-) -> dict[str, Any]:
-    network = dict(problem.timetable.summary)
-    tallies = {"taps": problem.days.tally(tally), "journeys": tally, "trains": network.pop("tally")}
-    return Account(problem.inputs, dict(tallies)).summary(
-        {"method": method, "expand": problem.expand, **problem.recorded},
-        said,
-        figures=figures,
-        estimated={"tap_steps_s": problem.journeys.steps_s, **fitted.summary},
-        timetable={**network, "zone": problem.timetable.zone, "dated": problem.dated},
-        station_variants=problem.journeys.names.variants,
-        unknown_stations=problem.journeys.names.unknown,
-    )

@@ -36,7 +36,7 @@ def with_service(
     if plan is not None:
         spans, zone = problem.spans, problem.timetable.zone
         rows = named_as(plan, problem.trains, plan.rows_in(spans, zone))
-        trains = replace(problem.trains, rows_on=lambda days, zone: rows, merged={}, logged=False)
+        trains = replace(problem.trains.holding(rows), logged=False)
         planned = _moved(trains.lay_out(spans, zone), offset_s)
         result = replace(result, tables={**result.tables, "plan": plan_table(planned)})
     if problem.trains.projected_from_s is None:  # there is no log
