@@ -13,6 +13,7 @@ from viatrace.arrays import Flags, Floats, Ints, ranges, runs_and_places, starts
 from viatrace.road.choice.exact.solution import Solution
 from viatrace.road.choice.mdp import Mdp
 from viatrace.road.network import Network
+from viatrace.road.network.build import STRUCTURES
 from viatrace.road.network.centroids import LinkSets
 from viatrace.road.network.classes import MOTORWAY_RANK, class_ranks
 from viatrace.road.network.places import link_lines
@@ -29,7 +30,6 @@ CENTRE_M = 500.0  # the reach of a zone that is given by its centre alone
 # unless all pairs together would then have more than ALL_LEGS.
 PAIR_LEGS, ALL_LEGS = 4, 200_000
 NO_FRONTAGE = "service|track|pedestrian|_link"  # classes that few trips start on
-_STRUCTURES = "bridge", "tunnel"
 _PRIME = 2**31 - 1
 
 
@@ -62,7 +62,7 @@ class Access:
         """One direction of each street that trips start on, in an order that looks random but
         follows from their ids, so that an edit elsewhere in the network changes nothing."""
         links, reverse = self.network.links, self.network.graph.reverse
-        flags = [pl.col(name).cast(pl.String) == "true" for name in _STRUCTURES if name in links]
+        flags = [pl.col(name).cast(pl.String) == "true" for name in STRUCTURES if name in links]
         unfit = pl.any_horizontal(pl.col("road_class").str.contains(NO_FRONTAGE), *flags)
         fit = ~links.select(unfit.fill_null(False)).to_series().to_numpy()[self.streets]
         streets = self.streets[fit] if fit.any() else self.streets

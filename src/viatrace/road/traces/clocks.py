@@ -7,12 +7,12 @@ import polars as pl
 
 from viatrace.errors import InputError
 from viatrace.io.tables import Table
+from viatrace.io.tables.spellings import SECOND
 from viatrace.road.network.arrays import Projection
 from viatrace.road.network.profiles import CAR
 from viatrace.road.traces.filters import NOISE_ALLOWANCE_M, TRIP_GAP_S
 
-_SECOND = 1_000_000
-_DAY, _QUARTER_HOUR = 86_400 * _SECOND, 900 * _SECOND
+_DAY, _QUARTER_HOUR = 86_400 * SECOND, 900 * SECOND
 # A trace's rows are in order of time, or in the reverse, if this share of its steps agree.
 ORDERED_SHARE = 0.75
 # So many impossible steps in the repeated hour, and such a share of its steps, are two hours mixed.
@@ -86,13 +86,13 @@ def _past_midnight(frame: pl.DataFrame) -> pl.DataFrame:
     frame = _with_steps(frame).with_columns(date=pl.col("time").dt.date().forward_fill())
     day, clock = ("trace", "date"), pl.col("clock_us")
     step, same_date = pl.col("step_us"), pl.col("date") == pl.col("date").shift()
-    turned = (step < -_DAY / 2).cast(pl.Int64) - (step > _DAY - TRIP_GAP_S * _SECOND)
+    turned = (step < -_DAY / 2).cast(pl.Int64) - (step > _DAY - TRIP_GAP_S * SECOND)
     frame = frame.with_columns(
         clock_us=pl.col("time").dt.time().cast(pl.Int64) // 1000,
         days=(turned * (pl.col("ordered") & same_date)).fill_null(0),
     ).with_columns(pl.col("days").cum_sum().over(day))
     evening = clock.filter(clock > _DAY / 2).min()
-    wraps = clock.min() + _DAY - clock.max() < TRIP_GAP_S * _SECOND
+    wraps = clock.min() + _DAY - clock.max() < TRIP_GAP_S * SECOND
     wraps &= evening - clock.filter(clock <= _DAY / 2).max() > _DAY / 2
     # With full dates, the two ends of one date are a day apart; bare times do not say.
     wraps &= (pl.col("days") == 0).all() & (pl.col("date").first().dt.year() == 1970)
@@ -108,10 +108,10 @@ def _in_repeated_hour(frame: pl.DataFrame) -> pl.DataFrame:
     frame = frame.with_columns(night=pl.col("time").dt.year())
     twice = repeat > 0
     within = pl.when(twice & twice.shift().over("trace") & pl.col("ordered")).then(step)
-    fell = (within == within.min().over(night)) & (within < -60 * _SECOND)
+    fell = (within == within.min().over(night)) & (within < -60 * SECOND)
     frame = frame.with_columns(second=fell.fill_null(False).cum_max().over(night) & twice)
     frame = frame.sort("trace", "second", "time").with_columns(step_us=_TIME.diff().over("trace"))
-    gap_us = TRIP_GAP_S * _SECOND
+    gap_us = TRIP_GAP_S * SECOND
     frame = frame.with_columns(
         run=((step >= gap_us) | step.is_null()).cum_sum(),
         goes_on=twice & (step - repeat.shift()).is_between(0, gap_us).shift(-1) & ~twice.shift(-1),
@@ -125,7 +125,7 @@ def _refuse_mixed_hours(fixes: pl.DataFrame, id_name: str, projection: Projectio
     fixes = fixes.sort("trace", "time")
     x, y = projection.to_metres(fixes["lon"].to_numpy(), fixes["lat"].to_numpy())
     step_m = pl.Series(np.hypot(np.diff(x, prepend=x[:1]), np.diff(y, prepend=y[:1])))
-    reach_m = CAR.motion.top_speed_ms * _TIME.diff().over("trace") / _SECOND + NOISE_ALLOWANCE_M
+    reach_m = CAR.motion.top_speed_ms * _TIME.diff().over("trace") / SECOND + NOISE_ALLOWANCE_M
     jumps = fixes.with_columns(jump=pl.lit(step_m.fill_nan(None)) > reach_m)
     jump = pl.col("jump")
     mixed = jumps.filter(((jump.sum() >= MIXED_STEPS) & (jump.mean() > MIXED_SHARE)).over("trace"))

@@ -16,6 +16,7 @@ from viatrace.road.assignment.scenarios.ends import MovedTrips
 from viatrace.road.assignment.scenarios.pricing import tolls_of
 from viatrace.road.assignment.scenarios.what_if import ComparedRows
 from viatrace.road.choice.estimates import Estimates
+from viatrace.road.choice.evaluation import LEAST_VEHICLES
 from viatrace.road.choice.models.logit import Logit
 from viatrace.road.choice.models.protocol import ChoiceModel
 from viatrace.road.choice.tables import repeats_vehicles
@@ -25,7 +26,6 @@ HOURS, KM, AFFECTED, _, REVENUE = range(len(MEASURES))
 # A trip less likely than this to touch an edit adds nothing that shows to the doubt in a change.
 LEAST_CHANCE = 1e-4
 SLOPE_LEGS = 4000  # an interval needs few digits, so a sample of this many gives the slopes
-LEAST_VEHICLES = 20  # the spread of fewer says too little, so that of their trips is used
 
 
 class Comparison:
