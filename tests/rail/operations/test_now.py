@@ -131,6 +131,15 @@ def test_live_updates_reach_the_estimate_of_a_whole_run(present, today, inferred
         live.update(now="08:00")
 
 
+def test_live_counts_a_party_on_one_card_and_a_row_sent_again_once(today, inferred):
+    taps = so_far(today.taps).with_columns(card_id="04A3F2B1" + pl.col("journey_id"))
+    pairs = pl.concat([taps.drop("journey_id")] * 2)
+    live, travelling = rail.Live(inferred), 2 * taps["tap_out"].null_count()
+    for _ in range(2):
+        found = live.update(pairs, today.log, NOW).figures["travelling"]
+        assert found == pytest.approx(travelling, rel=0.01)
+
+
 @pytest.mark.parametrize("export", ["no cards", "dashes", "date apart"])
 def test_live_reads_taps_as_a_run_does(today, inferred, export):
     late = pl.col(pl.Datetime) + pl.duration(hours=15, minutes=50)  # now is just after midnight

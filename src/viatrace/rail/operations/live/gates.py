@@ -20,6 +20,10 @@ from viatrace.settings import Settings
 # Journeys are forgotten this long after they began.
 KEPT_S = 3 * HOUR_S
 _ENTRY = ["card", "origin", "tap_in"]
+# Several riders may enter on one card at once. Each of their rows then counts as a card of its own.
+_RIDER = pl.col("card") ^ pl.int_range(pl.len(), dtype=pl.UInt64).over(
+    *_ENTRY, pl.col("tap_out").is_null()
+)
 _JOURNEYS = pl.Schema(
     {"card": pl.UInt64(), "origin": pl.String(), "destination": pl.String()}
     | dict.fromkeys(["tap_in", "tap_out", "weight"], pl.Float64())
@@ -50,6 +54,8 @@ class GateFeed:
         )
         if schema is not SINGLE_TAPS:
             frame = with_overnight_exits(frame, table)
+            if "journey_id" not in frame:
+                frame = frame.with_columns(card=_RIDER)
         latest_s = frame.select(pl.max_horizontal(times).max()).item()
         self.last_s = max(self.last_s, latest_s or self.last_s)
         if schema is SINGLE_TAPS:
