@@ -218,3 +218,12 @@ def test_simulated_walkers_keep_a_walkers_pace_all_day(town):
     kmh = 3.6 * found["length_m"] / (found["arrive"] - found["depart"]).dt.total_seconds()
     assert 3 < kmh.min() < kmh.max() < 6.5
     assert walks.traffic["speed_kmh"].n_unique() == 1
+
+
+def test_a_simulation_s_folder_stands_for_its_gps_and_its_truth(town, tmp_path):
+    rides = road.simulate(town, mode="bicycle", trips=4, noise_m=3)
+    folder = rides.save(tmp_path / "sim")
+    whole, table = (road.match(gps, town, mode="bicycle") for gps in (folder, rides.gps))
+    assert whole.routes["links"].equals(table.routes["links"])
+    scored = road.compare_matchers(folder, town, truth=folder, matchers=["hmm"], mode="bicycle")
+    assert scored.trips["trip_id"].n_unique() == 4

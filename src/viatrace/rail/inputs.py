@@ -6,7 +6,6 @@ from pathlib import Path
 
 import polars as pl
 
-from viatrace.io.results.folders import SUMMARY, read_summary
 from viatrace.io.tables import Schema, Source, open_archive
 
 TIDES_MISSING = ["NA", "NaN"]
@@ -37,15 +36,6 @@ def _named(folder: Path | zipfile.Path, stem: str) -> Path | zipfile.Path | None
     names = sorted(file.name for file in folder.iterdir()) if folder.is_dir() else []
     named = (name for name in names if name.lower().split(".")[0] == stem)
     return next((folder / name for name in named if not name.endswith(".json")), None)
-
-
-def result_table(source: Source, *names: str) -> Path | None:
-    """The first of some tables that is there, if the source is a result folder."""
-    folder = Path(source).expanduser() if isinstance(source, str | os.PathLike) else None
-    if folder is None or not (folder / SUMMARY).is_file():
-        return None
-    tables = read_summary(folder)["tables"]
-    return next((folder / tables[name]["file"] for name in names if name in tables), None)
 
 
 def completed(frame: pl.DataFrame, schema: Schema) -> pl.DataFrame:

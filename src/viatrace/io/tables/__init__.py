@@ -2,7 +2,7 @@
 
 from viatrace.io.tables.reader import first_rows, pick_schema, read_batches, read_table
 from viatrace.io.tables.schema import Column, Schema, Table
-from viatrace.io.tables.sources import Source, files_on_disk, open_archive
+from viatrace.io.tables.sources import Source, files_on_disk, open_archive, result_table
 
 __all__ = [
     "Column",
@@ -15,4 +15,5 @@ __all__ = [
     "pick_schema",
     "read_batches",
     "read_table",
+    "result_table",
 ]

@@ -10,7 +10,7 @@ from typing import Protocol, TypeAlias, TypeGuard
 import polars as pl
 
 from viatrace.errors import InputError
-from viatrace.io.results.folders import is_result
+from viatrace.io.results.folders import SUMMARY, is_result, read_summary
 from viatrace.io.tables import parts
 from viatrace.io.tables.columns import Vocabulary
 from viatrace.io.tables.parquet import parquet_part
@@ -96,6 +96,15 @@ def files_on_disk(source: object) -> tuple[str, ...]:
     files = list_files(source) if is_path(source) else []
     names = (file.root.filename if isinstance(file, zipfile.Path) else file for file in files)
     return tuple(dict.fromkeys(map(str, names)))
+
+
+def result_table(source: Source, *names: str) -> Path | None:
+    """The first of some tables that is there, if the source is a result folder."""
+    folder = Path(source).expanduser() if isinstance(source, str | os.PathLike) else None
+    if folder is None or not (folder / SUMMARY).is_file():
+        return None
+    tables = read_summary(folder)["tables"]
+    return next((folder / tables[name]["file"] for name in names if name in tables), None)
 
 
 def distinct_names(files: list[File]) -> list[str]:

@@ -6,12 +6,12 @@ import numpy as np
 import polars as pl
 
 from viatrace.errors import InputError
-from viatrace.io.tables import Column, Schema, Source, Table, read_table
+from viatrace.io.tables import Column, Schema, Source, Table, read_table, result_table
 from viatrace.rail.columns import TRAIN_NAMES
 from viatrace.rail.inference.assignment import FittedMethod
 from viatrace.rail.inference.direct.feasible import DirectNetwork
 from viatrace.rail.inference.problem import Problem
-from viatrace.rail.inputs import completed, result_table
+from viatrace.rail.inputs import completed
 from viatrace.rail.names import match_names
 from viatrace.rail.taps.blocks import load_taps
 from viatrace.rail.times import seconds

@@ -8,9 +8,9 @@ import polars as pl
 import polars.selectors as cs
 
 from viatrace.errors import InputError
-from viatrace.io.tables import Column, Schema, Source, first_rows, pick_schema
+from viatrace.io.tables import Column, Schema, Source, first_rows, pick_schema, result_table
 from viatrace.rail.columns import STATION_NAMES
-from viatrace.rail.inputs import member, result_table
+from viatrace.rail.inputs import member
 from viatrace.rail.taps.actions import Actions
 from viatrace.settings import Settings
 

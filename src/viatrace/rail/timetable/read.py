@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from viatrace.io.tables import Source, pick_schema
-from viatrace.rail.inputs import beside, member, result_table
+from viatrace.io.tables import Source, pick_schema, result_table
+from viatrace.rail.inputs import beside, member
 from viatrace.rail.timetable.source import Trains
 from viatrace.rail.timetable.stations import with_stations
 from viatrace.rail.timetable.table import CALLS, read_calls

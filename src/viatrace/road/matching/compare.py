@@ -11,7 +11,7 @@ import polars as pl
 from viatrace.arrays import Ints
 from viatrace.errors import InputError
 from viatrace.io.results import Account, Finding, Match, MatcherComparison, Private, headline
-from viatrace.io.tables import Column, Schema, Source, pick_schema, read_table
+from viatrace.io.tables import Column, Schema, Source, pick_schema, read_table, result_table
 from viatrace.road.columns import id_column, road_settings
 from viatrace.road.matching.match import match
 from viatrace.road.matching.metrics import score_fixes, score_routes
@@ -62,7 +62,8 @@ def compare_matchers(
     for matcher in matchers:
         check_matcher(matcher)
     network = settings.bind(read_network)(network)
-    true = read_table(truth, TRUE_ROUTES, settings)
+    gps = result_table(gps, "gps") or gps
+    true = read_table(result_table(truth, "truth") or truth, TRUE_ROUTES, settings)
     unknown = true.frame.filter(pl.Series(_rows_of(true.frame["link_id"], network) < 0))
     if len(unknown):
         message = f'link "{unknown["link_id"][0]}" is not in the network. Give the one it is from.'

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from viatrace.io.results import Account, Match
 from viatrace.io.scratch import Scratch
-from viatrace.io.tables import Source, files_on_disk
+from viatrace.io.tables import Source, files_on_disk, result_table
 from viatrace.parallel import map_partitions
 from viatrace.road.columns import road_settings
 from viatrace.road.matching.calibration.adapting import adapted
@@ -63,6 +63,7 @@ def match(
     """
     settings = road_settings(locals())
     check_matcher(matcher)
+    gps = result_table(gps, "gps") or gps
     files = [Path(file) for file in files_on_disk(gps)]
     network = settings.bind(read_network)(network)
     resumable = _resumable_files(files, network, matcher)

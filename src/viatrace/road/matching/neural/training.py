@@ -13,7 +13,7 @@ import polars as pl
 from viatrace.arrays import Ints
 from viatrace.io.results import Account, Finding, TrainedMatcher, headline, note
 from viatrace.io.scratch import Scratch
-from viatrace.io.tables import Source, files_on_disk
+from viatrace.io.tables import Source, files_on_disk, result_table
 from viatrace.road.matching.calibration.survey import Survey
 from viatrace.road.matching.engine import run
 from viatrace.road.matching.hmm.matcher import Hmm
@@ -43,6 +43,7 @@ class Sample(NamedTuple):
 
     @classmethod
     def of(cls, gps: Source, network: Network, settings: Settings) -> Self:
+        gps = result_table(gps, "gps") or gps
         survey = take_in(gps, network, settings, Scratch("like", [], settings)).survey
         return cls(survey, list(map(str, files_on_disk(gps))))
 
