@@ -69,3 +69,20 @@ def test_a_seeming_taste_for_delay_is_not_headlined_as_a_trade_off(town):
     traffic = town.links.select("link_id", speed_kmh=kmh)
     model = learn(routes, town, model="rlogit", traffic=traffic, features=[*PLANTED, "delay_min"])
     assert "do not measure what delay costs" in explain(model, routes).summary["findings"][-1]
+
+
+def test_a_class_with_no_effect_of_its_own_is_neither_sought_nor_avoided():
+    town, rng = grid(8), np.random.default_rng(0)
+    main = rng.random(len(town)) < 0.3
+    classes = pl.Series(np.where(main, "secondary", "residential"))
+    town = changed(town, road_class=classes, speed_kmh=np.where(main, 45.0, 30.0))
+    planted = {"time_min": -5.0, "left_turn": -1.2, "u_turn": -4.0}
+    routes = drive(town, 600, preferences=planted)
+    tuning = {"classes": 1, "effect_scale": 0.05, "least_z": 4}
+    model = learn(routes, town, features=[*planted, "secondary_km"], tuning=tuning)
+    assert "no clear effect" in model.coefficients.filter(feature="secondary_km")["note"].item()
+    found = explain(model, routes)
+    assert set(found.trade_offs["feature"]) == set(planted)
+    assert found.road_classes.filter(road_class="secondary")["high_m"].item() < 1000
+    (said,) = (finding.text for finding in found.findings if finding.code == "road_classes")
+    assert "For secondary, that is time and junctions alone" in said

@@ -9,11 +9,12 @@ from viatrace.arrays import Floats
 from viatrace.errors import InputError, option, require_extra
 from viatrace.io.results import Explanation, Finding, caveat, headline
 from viatrace.io.results.privacy import shared_dates
+from viatrace.io.results.wording import listed
 from viatrace.road.choice.city import City
-from viatrace.road.choice.estimates import Estimates, multipliers
+from viatrace.road.choice.estimates import Estimates, multipliers, unit_of
 from viatrace.road.choice.features.active import CLIMBED, SIGNALS
 from viatrace.road.choice.features.periods import DELAY
-from viatrace.road.choice.features.static import LEFT, RIGHT, U_TURN
+from viatrace.road.choice.features.static import LEFT, RIGHT, ROAD_CLASSES, U_TURN
 from viatrace.road.choice.folder import ModelSource, open_model
 from viatrace.road.choice.inputs.observed import RouteSource, read_routes, require_routes
 from viatrace.road.choice.models.logit import LOCAL
@@ -87,7 +88,7 @@ def explain(
     steps = STEPS if callable(reward.function) else LINEAR_STEPS
     shown = rng.permutation(len(reward.values))[:steps]
     tables = _shap_tables(reward._replace(values=reward.values[shown]), settings.seed)
-    contrasts, worth = find_contrasts(city.mdp, some), list[Finding]()
+    contrasts, worth, left_out = find_contrasts(city.mdp, some), list[Finding](), list[str]()
     if callable(reward.function):
         tables["trade_offs"] = curved_trade_offs(contrasts, reward.function, reward.values[shown])
         clear = tables["trade_offs"].filter(_IS_CLEAR)
@@ -95,7 +96,9 @@ def explain(
     else:
         estimates = Estimates.of(model.tables, len(city.features))
         assert estimates is not None
-        tables |= _linear_tables(city, contrasts, estimates)
+        left_out = _classes_left_out(city, estimates)
+        valued_alone = {f: unit for f, unit in contrasts.features.items() if f.root not in left_out}
+        tables |= _linear_tables(city, contrasts._replace(features=valued_alone), estimates)
         tables["coefficients"] = model.scan("coefficients").collect()
         valued, worth = value_of_time(city, estimates)
         tables |= valued
@@ -106,7 +109,7 @@ def explain(
         tables["attention"] = attention
     summary = account.summary(
         settings.recorded(model=name),
-        [*_headlines(tables), *worth],
+        [*_headlines(tables, left_out), *worth],
         model=name,
         steps=len(shown),
         dates=shared_dates(observed.trips.lazy()),
@@ -169,6 +172,13 @@ def _ranked(frame: pl.DataFrame) -> pl.DataFrame:
     return ordered.with_columns(share=size / size.sum(), rank=pl.int_range(1, pl.len() + 1))
 
 
+def _classes_left_out(city: City, estimates: Estimates) -> list[str]:
+    """The classes of road whose own coefficient is not known. Their time and junctions still give
+    them a cost, with an interval that would pass for a clear liking or dislike of the class."""
+    units = {feature.name: unit_of(city.mdp.features, feature.name) for feature in ROAD_CLASSES}
+    return [name for name, unit in units.items() if unit.any() and not unit @ estimates.known]
+
+
 def _linear_tables(
     city: City, contrasts: Contrasts, estimates: Estimates
 ) -> dict[str, pl.DataFrame]:
@@ -199,7 +209,7 @@ def _with_clear_signs(
     return importance.with_columns(sign * (agrees | (pl.col("group") == LOCAL)))
 
 
-def _headlines(tables: dict[str, pl.DataFrame]) -> Iterator[Finding]:
+def _headlines(tables: dict[str, pl.DataFrame], left_out: list[str]) -> Iterator[Finding]:
     # A difference between segments is more or less of a liking, and not one itself.
     whole = ~pl.col("feature").str.contains(":.*=")
     top = tables["importance"].filter(pl.col("group") != LOCAL, pl.col("sign") != 0, whole).head(3)
@@ -211,7 +221,7 @@ def _headlines(tables: dict[str, pl.DataFrame]) -> Iterator[Finding]:
         yield headline("importance", text, features=named)
     else:
         yield headline("importance", "No one feature has a clear effect on these routes.")
-    yield from _class_headline(tables)
+    yield from _class_headline(tables, left_out)
     own = tables["importance"].filter(group=SPECIFIED)["feature"].head(OWN_HEADLINED)
     worth = tables["trade_offs"]
     for row in worth.filter(_IS_CLEAR).iter_rows(named=True):
@@ -229,7 +239,7 @@ def _headlines(tables: dict[str, pl.DataFrame]) -> Iterator[Finding]:
         yield caveat("no_yardstick", text)
 
 
-def _class_headline(tables: dict[str, pl.DataFrame]) -> Iterator[Finding]:
+def _class_headline(tables: dict[str, pl.DataFrame], left_out: list[str]) -> Iterator[Finding]:
     """The classes whose kilometre clearly costs something, and not what the average one does."""
     if "road_classes" not in tables:
         return
@@ -243,4 +253,10 @@ def _class_headline(tables: dict[str, pl.DataFrame]) -> Iterator[Finding]:
             "A kilometre of each class of road, with its time and junctions, costs as much as this "
             "length of an average route (95% interval): {classes}."
         )
+        unmeasured = [name for name in rows["road_class"] if f"{name}_km" in left_out]
+        if unmeasured:
+            text += (
+                f" For {listed(unmeasured)}, that is time and junctions alone: these routes show "
+                "no liking or dislike of the class itself, and the interval leaves out that doubt."
+            )
         yield headline("road_classes", text, classes=named)
