@@ -278,3 +278,9 @@ def test_a_history_of_format_1_and_another_day_type_serves_with_a_caveat(today, 
     result = rail.infer(taps, log, history=tmp_path / "rail", now="08:20")
     assert {"other_day_type", "no_plan"} <= codes(result)
     assert against_truth(result.loads, today, -10, 0)[0] < 0.12
+
+
+def test_calls_after_now_are_not_counted_as_another_day_s(present, today):
+    later = (today.log["arrival"] > NOW).sum()
+    expected = {"used": today.log.height - later, "after_now": later}
+    assert present.summary["tally"]["trains"] == expected

@@ -164,7 +164,9 @@ class Moment:
                 "forecast from those of the history. "
             )  # fmt: skip
             said.append(note("no_plan", text + f"Give today's timetable with {option('plan')}."))
-        return replace(found, cautions=(*found.cautions, *said))
+        later = rows["row"].n_unique() - seen["row"].n_unique()
+        tally = found.tally | {"usable": found.tally["usable"] - later, "after_now": later}
+        return replace(found, tally=tally, cautions=(*found.cautions, *said))
 
     def informed(self, problem: Problem) -> Problem:
         """With a half hour to forecast, and with what the history knows."""
