@@ -8,6 +8,7 @@ import pytest
 from tests.rail.builders import START, at, crossing, lay_out, service
 from viatrace import InputError, rail, report, run_rail
 from viatrace.rail.operations.lapses import find_lapses, hops_of
+from viatrace.rail.operations.verdict import overfull
 
 PLAN = crossing(30)
 RIDERS = {"riders": 3_500, "seed": 3, "capacity": 45}
@@ -104,6 +105,8 @@ def test_an_incident_is_found_and_costed(reviewed, lost_s):
     parts = found["wait_h"] + found["ride_h"] + found["left_behind_h"]
     assert parts == pytest.approx(found["delay_h"], abs=0.02)
     assert reviewed.findings[0].figures["delay_h"] == found["delay_h"]
+    assert 10 * 60 <= found["lost_s"] <= 16 * 60
+    assert f"was {found['lost_s'] / 60:.0f} minutes over the plan" in reviewed.findings[0].text
 
 
 def test_the_levels_of_performance_add_up_to_the_same_time(reviewed, lost_s):
@@ -147,6 +150,7 @@ def test_train_times_that_were_a_plan_are_held_against_the_recovered_trains(held
     worst = result.incidents.row(0, named=True)
     assert worst["delay_h"] == pytest.approx(lost_s.sum() / 3600, rel=0.2)
     assert worst["low"] < lost_s.sum() / 3600 < worst["high"]
+    assert "minutes over the plan" not in result.findings[0].text
     page = report.time_distance(result).html()
     assert "Recovered from the taps" in page
     assert "Planned" in page
@@ -221,3 +225,12 @@ def test_journeys_that_outlast_their_replay_cast_doubt_on_a_calm_day():
     result = rail.infer(sim.taps, sim.trains.drop("capacity"), plan=PLAN, capacity=999)
     assert result.incidents.is_empty()
     assert "Main doubt:</b> By its taps" in report.html(result)
+
+
+def test_loads_far_over_an_estimated_capacity_are_a_caveat(reviewed):
+    assert "overfull" not in {finding.code for finding in reviewed.findings}
+    loads = {"trip": [1, 1, 2, 3], "line": ["L", "L", "L", "M"], "load": [380.0, 330, 300, 900]}
+    loads = pl.LazyFrame(loads | {"low": [370.0, 320, 250, 890]})
+    (said,) = overfull(loads, {"L": 240.0})
+    assert "on 1 train: up to 380 on line L, where a full train holds about 240" in said.text
+    assert not list(overfull(loads, {}))

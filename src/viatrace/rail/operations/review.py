@@ -162,5 +162,6 @@ def _summary(
     said = [
         *verdict.headlines(result, figures),
         *verdict.cautions(riders, past.estimated_capacity, plan is None),
+        *verdict.overfull(result.scan("loads"), past.estimated_capacity),
     ]
     return {**summary, **account.summary(summary["settings"], said, performance=figures)}

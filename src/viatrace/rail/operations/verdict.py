@@ -23,6 +23,8 @@ FEW_LEFT_OUT = 0.01
 TOGETHER = 2.0
 # With no incident, journeys that outlast their replay by this much are a caveat.
 MISSED_S = 10
+# A train that surely holds this many times its line's estimated capacity is a caveat.
+OVERFULL = 1.2
 DOUBTS = {
     "replay": "misses riders who stayed away, or took another route because of it",
     "riders": "rests on so few journeys that it matters who happened to catch which train",
@@ -84,7 +86,10 @@ def headlines(result: Inference, figures: Mapping[str, Any]) -> Iterator[Finding
             )
             yield caveat("delay_missed", text, seconds=figures["missed_s"])
     else:
-        yield from _incident(incidents.row(0, named=True), words, incidents.height, sample)
+        worst = incidents.row(0, named=True)
+        recovered = result.scan("trains").filter(line=worst["line"], source="recovered")
+        logged = recovered.head(1).collect().is_empty()
+        yield from _incident(worst, words, incidents.height, sample, logged)
     if incidents.height > 1:
         second = incidents.row(1, named=True)
         text = "{others} cost {delay_h:,.0f} passenger-hours"
@@ -103,7 +108,9 @@ def headlines(result: Inference, figures: Mapping[str, Any]) -> Iterator[Finding
         yield from _worst_day(result.days)
 
 
-def _incident(worst: dict[str, Any], words: Wording, count: int, sample: bool) -> Iterator[Finding]:
+def _incident(
+    worst: dict[str, Any], words: Wording, count: int, sample: bool, logged: bool
+) -> Iterator[Finding]:
     told = {key: worst[key] for key in ("line", "delay_h", "low", "high")}
     told |= {key: words.station(worst[key]) for key in ("station", "towards")}
     spec = ",.0f" if worst["delay_h"] >= 10 else ".1f"
@@ -115,6 +122,9 @@ def _incident(worst: dict[str, Any], words: Wording, count: int, sample: bool) -
         "on line {line} towards {towards}, which began at {station} at {start} and disturbed the "
         "trains until {end:%H:%M}."
     )
+    if logged:  # recovery names its own holds, and can make a gap longer than it was
+        text += " Its longest hold or gap was {lost_min:,.0f} minutes over the plan."
+        told["lost_min"] = worst["lost_s"] / 60
     yield headline("incident", text, **told, start=words.time(worst["start"]), end=worst["end"])
     text = (
         "It delayed {riders:,.0f} riders by over {minutes} minutes, {over_5_min:,.0f} of them by "
@@ -188,3 +198,20 @@ def cautions(
         )
         lines = ", ".join(f"{riders:,.0f} on line {line}" for line, riders in capacities.items())
         yield note("capacity_estimated", text, lines=lines)
+
+
+def overfull(loads: pl.LazyFrame, capacities: Mapping[str, float]) -> Iterator[Finding]:
+    """An estimated capacity binds no load, so one train may hold the riders of two."""
+    capacity = pl.col("line").replace_strict(capacities, default=None, return_dtype=pl.Float64)
+    over = loads.with_columns(capacity=capacity).filter(pl.col("low") > OVERFULL * capacity)
+    calls = over.select("trip", "line", "load", "capacity").collect()
+    if calls.is_empty():
+        return
+    worst = calls.sort("load", "line").drop("trip").row(-1, named=True)
+    text = (
+        "The taps put far more riders than the estimated capacity on {trains}: up to {load:,.0f} "
+        "on line {line}, where a full train holds about {capacity:,.0f}. Unless some trains are "
+        "larger, those loads are too high, and so are their intervals. State "
+        f"{option('capacity')} before you quote them."
+    )
+    yield caveat("overfull", text, trains=counted(calls["trip"].n_unique(), "train"), **worst)
