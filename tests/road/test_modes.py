@@ -227,3 +227,12 @@ def test_a_simulation_s_folder_stands_for_its_gps_and_its_truth(town, tmp_path):
     assert whole.routes["links"].equals(table.routes["links"])
     scored = road.compare_matchers(folder, town, truth=folder, matchers=["hmm"], mode="bicycle")
     assert scored.trips["trip_id"].n_unique() == 4
+
+
+def test_a_street_made_a_cycleway_draws_riders_and_its_detours_are_no_loss(study):
+    run = viatrace.load(study)
+    street = pl.col("name") == "Street 4"
+    facility = pl.when(street).then(pl.lit("cycleway")).otherwise("facility")
+    upgraded = road.predict(run, run, network=run.links.with_columns(facility=facility))
+    assert upgraded.flows.filter(street)["change"].sum() > 0
+    assert "comfort" in {finding.code for finding in upgraded.findings}

@@ -168,6 +168,12 @@ def _findings(
     if _moves(table) and _holds_zero(hours):
         text = "The interval includes zero, so it is not clear whether time is lost or saved."
         findings.append(caveat("unclear_sign", text))
+    if editor.base.mode != "car" and _moves(table):
+        text = (
+            "Hours and kilometres leave out comfort. People go further to use a way that they "
+            "like, so a better one can add to both."
+        )
+        findings.append(note("comfort", text))
     if doubts and _moves(table):
         text = "The intervals hold the doubt in {doubts}, and no other."
         findings.append(note("doubts", text, doubts=listed([DOUBTS[name] for name in doubts])))
