@@ -236,3 +236,10 @@ def test_a_street_made_a_cycleway_draws_riders_and_its_detours_are_no_loss(study
     upgraded = road.predict(run, run, network=run.links.with_columns(facility=facility))
     assert upgraded.flows.filter(street)["change"].sum() > 0
     assert "comfort" in {finding.code for finding in upgraded.findings}
+
+
+def test_a_short_ride_is_not_shown_as_no_distance(town):
+    ride = road.simulate(town, mode="bicycle", trips=1, noise_m=3)
+    found = road.match(ride.gps.head(10), town, mode="bicycle")
+    km = found.summary["trips"]["km"]
+    assert 0 < km < 1 and f">{km:.1f} km<" in report.html(found)

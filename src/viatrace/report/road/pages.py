@@ -46,7 +46,7 @@ def _run(result: Result, identify: bool) -> Page:
     matched = sum(summary["tally"]["gps"].get(s, 0) for s in placed) / summary["rows"]
     tiles = [
         Tile(f"{trips['with_route']:,}", "trips with a route"),
-        Tile(f"{trips['km']:,.0f} km", say.travelled),
+        Tile(f"{trips['km']:,.{0 if trips['km'] >= 10 else 1}f} km", say.travelled),
         Tile(f"{matched:.1%}", "of GPS fixes placed on a road"),
     ]
     lead = _traffic_findings(result, identify)
