@@ -53,10 +53,10 @@ def with_interval(riders, low, high):
 
 def test_left_behind_is_one_count_in_the_headline_the_chart_and_the_table(reviewed):
     figure = report.left_behind(reviewed)
-    name, riders, _, _, worst, _ = figure.table.frame.row(0)
+    name, riders, _, _, worst, most = figure.table.frame.row(0)
     assert said(reviewed, "left_behind").endswith(
-        f"most at {platform(name)}: to {riders:,.0f} riders, and at worst in the quarter hour "
-        f"from {worst}."
+        f"most at {platform(name)}: to {riders:,.0f} riders, of whom {most:,.0f} boarded in the "
+        f"quarter hour from {worst}."
     )
     panel = figure.views[0].panels[0]
     cells = panel.marks[0].rows.filter(Platform=name)

@@ -138,7 +138,7 @@ def _left_behind(words: Wording, figures: dict[str, Any], platforms: pl.DataFram
     """A rider counts once at each platform where a train left them, however many did."""
     left = pl.col("left_behind")
     totals = platforms.group_by("station", "line", "direction", "towards").agg(
-        left.sum().round(6), pl.col("period").sort_by(-left, "period").first()
+        left.sum().round(6), pl.col("period").sort_by(-left, "period").first(), most=left.max()
     )
     worst = totals.sort(-left, "station", "line", "direction").row(0, named=True)
     text = "{share:.1%} of boardings (90% interval: {low:.1%} to {high:.1%}) came after being left "
@@ -147,10 +147,10 @@ def _left_behind(words: Wording, figures: dict[str, Any], platforms: pl.DataFram
     if worst["left_behind"] >= 1:
         text += " That happened most at {station} (line {line} towards {towards}): to {riders:,.0f}"
         text += " of the sample" if figures["sample"] else " riders"
-        text += ", and at worst in the quarter hour from {time}."
+        text += ", of whom {most:,.0f} boarded in the quarter hour from {time}."
         told |= {key: words.station(worst[key]) for key in ("station", "towards")}
         told |= {"line": worst["line"], "time": words.time(worst["period"])}
-        told["riders"] = worst["left_behind"]
+        told |= {"riders": worst["left_behind"], "most": worst["most"]}
     return headline("left_behind", text, **told)
 
 

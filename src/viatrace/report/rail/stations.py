@@ -79,8 +79,8 @@ def left_behind(source: ResultSource) -> Figure:
         left.alias(label),
         pl.col("riders").alias("Boarding"),
         (left / pl.col("riders")).alias("Share"),
-        time_words("period", dated=days > 1).alias("Worst quarter hour"),
-        pl.col("most").alias("Left behind then"),
+        time_words("period", dated=days > 1).alias("Peak of their boarding"),
+        pl.col("most").alias("Boarded then"),
     )
     return Figure(
         _LEFT_BEHIND,
