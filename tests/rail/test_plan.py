@@ -234,3 +234,10 @@ def test_loads_far_over_an_estimated_capacity_are_a_caveat(reviewed):
     (said,) = overfull(loads, {"L": 240.0})
     assert "on 1 train: up to 380 on line L, where a full train holds about 240" in said.text
     assert not list(overfull(loads, {}))
+
+
+def test_a_plan_that_is_also_the_train_times_has_its_own_rows_counted():
+    ran = rail.simulate(PLAN, disruptions=pl.DataFrame([HOLD | {"kind": "cancel"}]), **RIDERS)
+    result = rail.infer(ran.taps, PLAN, plan=PLAN)
+    assert result.trains["departure"].count() != PLAN.height
+    assert result.summary["tally"]["plan"] == {"used": PLAN.height}

@@ -156,7 +156,9 @@ def _summary(
     summary = result.summary
     account = Account(dict(summary["inputs"]), dict(summary["tally"]), result.findings)
     if plan is not None:
-        account.inputs["plan"], account.tally["plan"] = plan.files, planned.summary["tally"]
+        # A plan that is the run's own train times was laid out from the run, not from its file.
+        used, repeated = (planned.summary["tally"].get(key, 0) for key in ("used", "repeated"))
+        account.inputs["plan"], account.tally["plan"] = plan.files, plan.outcomes(used, repeated)
     riders = counts.sum().row(0, named=True)
     figures = verdict.measure(result, riders)
     said = [

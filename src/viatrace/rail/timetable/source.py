@@ -118,15 +118,18 @@ class Trains:
                 f"{self.name}: no train runs from one station to another. Give all the calls of "
                 f"a train the same train_id, or name the right column with {option('columns')}."
             )
-        tally, summary = dict(self.tally), dict(timetable.summary)
+        summary = dict(timetable.summary)
         # Calls that are only expected have rows below 0.
         kept, used = (each.filter(pl.col("row") >= 0)["row"].n_unique() for each in (rows, calls))
         summary |= {"repairs": repairs | summary["repairs"], "skipped_calls": skipped}
-        other_days = tally.pop("usable") - kept
-        tally = {"used": used, "repeated": kept - used, "other_days": other_days, **tally}
-        return replace(
-            timetable, summary={**summary, "tally": {k: n for k, n in tally.items() if n}}
-        )
+        return replace(timetable, summary={**summary, "tally": self.outcomes(used, kept - used)})
+
+    def outcomes(self, used: int, repeated: int) -> dict[str, int]:
+        """Of all the input's rows, given those of the days that were laid out."""
+        tally = dict(self.tally)
+        other_days = tally.pop("usable") - used - repeated
+        tally = {"used": used, "repeated": repeated, "other_days": other_days, **tally}
+        return {outcome: rows for outcome, rows in tally.items() if rows}
 
 
 def _near(time: pl.Series, spans: pl.DataFrame) -> pl.Series:
