@@ -235,7 +235,8 @@ def test_a_street_made_a_cycleway_draws_riders_and_its_detours_are_no_loss(study
     facility = pl.when(street).then(pl.lit("cycleway")).otherwise("facility")
     upgraded = road.predict(run, run, network=run.links.with_columns(facility=facility))
     assert upgraded.flows.filter(street)["change"].sum() > 0
-    assert "comfort" in {finding.code for finding in upgraded.findings}
+    assert upgraded.appraisal.filter(measure="vehicle_km")["change"].item() > 0
+    assert ("comfort", "caveat") in {(each.code, each.role) for each in upgraded.findings}
 
 
 def test_a_short_ride_is_not_shown_as_no_distance(town):

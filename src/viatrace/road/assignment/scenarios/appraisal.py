@@ -173,7 +173,9 @@ def _findings(
             "Hours and kilometres leave out comfort. People go further to use a way that they "
             "like, so a better one can add to both."
         )
-        findings.append(note("comfort", text))
+        barred = any(found.edit.action in ("close", "ban") for found in editor.edits)
+        role = caveat if hours["change"] > 0 and not barred else note
+        findings.append(role("comfort", text))
     if doubts and _moves(table):
         text = "The intervals hold the doubt in {doubts}, and no other."
         findings.append(note("doubts", text, doubts=listed([DOUBTS[name] for name in doubts])))
