@@ -44,12 +44,13 @@ def active_features(network: Network) -> dict[Feature, Floats]:
         column = links.get_column(name, default=pl.zeros(len(km), eager=True))
         return column.cast(pl.Float64, strict=False).fill_nan(0).fill_null(0).to_numpy()
 
+    facility, surface = _text(network, "facility"), _text(network, "surface")
     for name, words in _FACILITIES.items():
         feature = Feature(f"{name}_km", STATIC, f"a kilometre {words}")
-        values[feature] = km * (_text(network, "facility") == name).to_numpy()
+        values[feature] = km * (facility == name).to_numpy()
     for name, pattern in _SURFACES.items():
         feature = Feature(f"{name}_km", STATIC, f"a kilometre being {name}")
-        values[feature] = km * _text(network, "surface").str.contains(pattern).to_numpy()
+        values[feature] = km * surface.str.contains(pattern).to_numpy()
     climb_m = figures(CLIMB)
     values |= {SIGNALS: figures(SIGNALS.name), CLIMBED: climb_m}
     values[STEEP_KM] = km * (climb_m > STEEP * 1000 * km)

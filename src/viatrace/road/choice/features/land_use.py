@@ -6,7 +6,7 @@ from scipy.sparse import csr_array
 from scipy.spatial import KDTree
 from scipy.special import entr
 
-from viatrace.arrays import Floats, ranges
+from viatrace.arrays import Floats, runs_and_places
 from viatrace.road.choice.features.table import BUILT_ENVIRONMENT, Feature
 from viatrace.road.network import Network
 
@@ -49,8 +49,8 @@ def _mean_counts(network: Network, pois: pl.DataFrame) -> Floats:
         return np.zeros((len(network), len(uses)))
     drawn_m = network.shapes.drawn_m()
     samples = (drawn_m // BUFFER_M).astype(np.int64) + 1
-    link = np.repeat(np.arange(len(network)), samples)
-    along_m = (ranges(0 * samples, samples) + 0.5) / samples[link] * drawn_m[link]
+    link, place = runs_and_places(samples)
+    along_m = (place + 0.5) / samples[link] * drawn_m[link]
     places = np.column_stack(network.shapes.points_at(link, along_m))
     mean = csr_array((1 / samples[link], (link, np.arange(len(link)))))
 

@@ -10,7 +10,7 @@ from viatrace.arrays import Flags, Floats, Ints, ranges, run_of, starts_of
 from viatrace.io.results import Finding, note
 from viatrace.parallel import map_locally
 from viatrace.road.choice.mdp import Mdp
-from viatrace.road.choice.models.protocol import Assignment, ChoiceModel, Loading, assign_routes
+from viatrace.road.choice.models.protocol import ChoiceModel, Loading, assign_routes
 from viatrace.road.choice.runs import best_of, log_shares
 from viatrace.road.routing.routes import Routes, Trips
 from viatrace.road.routing.shortest import can_arrive, penalised_routes
@@ -124,11 +124,6 @@ class SetModel(ChoiceModel):
     def sample(self, mdp: Mdp, trips: Trips, rng: np.random.Generator) -> Routes:
         sets, log_share = self._choose(mdp, trips)
         return sets.best(log_share + rng.gumbel(size=len(log_share)))
-
-    def assign(
-        self, mdp: Mdp, trips: Trips, weight: Floats, selected: Flags, rng: np.random.Generator
-    ) -> Assignment:
-        return self.load(mdp, trips, weight, selected, np.zeros(len(trips), np.bool_), rng)[0]
 
     def load(
         self,

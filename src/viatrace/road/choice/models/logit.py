@@ -22,8 +22,8 @@ LOCAL = "local"
 LINK_EFFECT = Feature("link_effect", LOCAL, "local knowledge of a link")
 TURN_EFFECT = Feature("turn_effect", LOCAL, "local knowledge of a turn")
 
-# Each partition factorises the whole network again. With a trip for every so many links, that is
-# about a third of its work.
+# Each partition factorises the whole network again, so it needs a trip for every so many links to
+# be worth that.
 LINKS_PER_TRIP = 16
 # Costs per link to try, in turn, where the learned utilities let drivers circle for ever.
 ADDED_COSTS = np.append(0.0, 0.02 * 1.5 ** np.arange(40))
@@ -84,11 +84,6 @@ class Logit(ChoiceModel):
                 places.append(members[rows])
         return Routes.scatter(found, places, trips.hour).of(trips)
 
-    def assign(
-        self, mdp: Mdp, trips: Trips, weight: Floats, selected: Flags, rng: np.random.Generator
-    ) -> Assignment:
-        return self.load(mdp, trips, weight, selected, np.zeros(len(trips), np.bool_), rng)[0]
-
     def load(
         self,
         mdp: Mdp,
@@ -110,9 +105,10 @@ class Logit(ChoiceModel):
             for others, chance in mixture.avoiding(entering, able):
                 avoids[rows[able]] += chance
                 avoiding_flow += link_flows(others, chance * weight[rows[able]])
-            routes, log_probability[rows] = mixture.likeliest(routed[rows])
-            found.append(routes)
-            places.append(rows)
+            if routed[rows].any():
+                routes, log_probability[rows] = mixture.likeliest(routed[rows])
+                found.append(routes)
+                places.append(rows)
         selected_flow = np.maximum(flow - avoiding_flow, 0.0) * selected.any()
         uses = np.clip(1 - avoids, 0.0, 1.0) * selected.any()
         return Loading(

@@ -46,7 +46,7 @@ class SolvedMixture:
         """Of the likeliest routes of each class and of the average driver, the one that is most
         probable under the whole mixture, and its ln P. A trip that is not wanted has none."""
         solutions = self.solutions
-        if len(solutions) > 1 and wanted.any():
+        if len(solutions) > 1:
             average = np.average(self.utilities, axis=0, weights=self.share)
             solutions = [*solutions, Solution(self.batch, average)]
         candidates = [solution.likeliest(wanted) for solution in solutions]

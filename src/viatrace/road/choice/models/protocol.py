@@ -108,10 +108,17 @@ class ChoiceModel(ABC):
         """One random route for each trip; empty if it does not arrive."""
 
     @abstractmethod
-    def assign(
-        self, mdp: Mdp, trips: Trips, weight: Floats, selected: Flags, rng: np.random.Generator
-    ) -> Assignment:
-        """Expected flows, with `weight` trips for each and `selected` flagging links."""
+    def load(
+        self,
+        mdp: Mdp,
+        trips: Trips,
+        weight: Floats,
+        selected: Flags,
+        routed: Flags,
+        rng: np.random.Generator,
+    ) -> Loading:
+        """Expected flows, with `weight` trips for each and `selected` flagging links, and the
+        likeliest route of the `routed` trips."""
 
     @property
     def recalls_drivers(self) -> bool:
@@ -132,24 +139,12 @@ class ChoiceModel(ABC):
         arrays: dict[str, Any] = state.arrays
         return cls(**arrays)
 
-    def load(
-        self,
-        mdp: Mdp,
-        trips: Trips,
-        weight: Floats,
-        selected: Flags,
-        routed: Flags,
-        rng: np.random.Generator,
-    ) -> Loading:
-        """`assign`, and the likeliest route of the `routed` trips. A model overrides this if
-        those share their work."""
-        assignment, rows = self.assign(mdp, trips, weight, selected, rng), np.flatnonzero(routed)
-        found = [self.likeliest(mdp, trips.take(rows))] if len(rows) else []
-        routes = Routes.scatter(found, [rows], trips.hour).of(trips)
-        probability = np.full(len(trips), np.nan)
-        if len(arrived := np.flatnonzero(routes.sizes)):
-            probability[arrived] = np.exp(self.log_probability(mdp, routes.take(arrived)))
-        return Loading(assignment, routes, probability)
+    def assign(
+        self, mdp: Mdp, trips: Trips, weight: Floats, selected: Flags, rng: np.random.Generator
+    ) -> Assignment:
+        """The flows of `load`, with no route asked for."""
+        unrouted = np.zeros(len(trips), np.bool_)
+        return self.load(mdp, trips, weight, selected, unrouted, rng).assignment
 
     def test(
         self, mdp: Mdp, routes: Routes, rng: np.random.Generator

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from viatrace.arrays import Floats, Ints, ranges, run_of, starts_of
+from viatrace.arrays import Floats, Ints, ranges, run_of, runs_and_places, starts_of
 from viatrace.road.choice.mdp import Mdp
 from viatrace.road.choice.neural.steps import Steps, Trajectories
 from viatrace.road.choice.neural.walk import Environment, Offer, Walk
@@ -100,7 +100,8 @@ def draw_keys(mdp: Mdp, trips: Trips, draws: Ints) -> Keys:
     """A key for each draw, from its trip's ends and hour alone."""
     names = link_names(mdp.known_link)
     key = scramble(names[trips.origin], names[trips.destination], 3600 * time_of_day(trips.hour))
-    return scramble(np.repeat(key, draws), ranges(0 * draws, draws))
+    trip, draw = runs_and_places(draws)
+    return scramble(key[trip], draw)
 
 
 def improve(environment: Environment, known: Routes, policy: Policy) -> Routes:

@@ -20,6 +20,7 @@ from viatrace.road.choice.models.mixed import Mixed
 from viatrace.road.choice.models.protocol import (
     Assignment,
     ChoiceModel,
+    Loading,
     State,
     Training,
     assign_routes,
@@ -159,7 +160,24 @@ class PolicyModel(ChoiceModel):
         key = scramble(rng.integers(2**63, size=len(trips)))
         return self._draw(mdp, trips, np.ones(len(trips), np.int64), key)
 
-    def assign(
+    def load(
+        self,
+        mdp: Mdp,
+        trips: Trips,
+        weight: Floats,
+        selected: Flags,
+        routed: Flags,
+        rng: np.random.Generator,
+    ) -> Loading:
+        assignment, rows = self._assign(mdp, trips, weight, selected, rng), np.flatnonzero(routed)
+        found = [self.likeliest(mdp, trips.take(rows))] if len(rows) else []
+        routes = Routes.scatter(found, [rows], trips.hour).of(trips)
+        probability = np.full(len(trips), np.nan)
+        if len(arrived := np.flatnonzero(routes.sizes)):
+            probability[arrived] = np.exp(self.log_probability(mdp, routes.take(arrived)))
+        return Loading(assignment, routes, probability)
+
+    def _assign(
         self, mdp: Mdp, trips: Trips, weight: Floats, selected: Flags, rng: np.random.Generator
     ) -> Assignment:
         """From drawn routes. A trip's luck comes from its ends and hour, not from `rng`, so that a
